@@ -1,0 +1,92 @@
+images:
+  # Required: where `make images` pushed the three images, such as registry.example.com/ticketpod.
+  registry: ""
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of pull Secrets. They must exist in the release's namespace and in each namespace that holds Tickets.
+  pullSecrets: []
+
+# The namespaces whose Projects and Tickets are served. Empty means all; a list also confines the permissions to them.
+watchNamespaces: []
+
+previews:
+  # Each preview gets a host name under this domain. With none, `ticketpod open` forwards a port.
+  domain: ""
+  ingressClassName: ""
+  # Put on each preview's Ingress.
+  annotations: {}
+  # A Secret in the release's namespace with a wildcard certificate for the domain.
+  tlsSecretName: ""
+  # Whether preview links use https. By default they do when tlsSecretName is set. Set it where TLS ends at a load balancer.
+  https: null
+  # The port in preview links, if it is not the scheme's own.
+  port: null
+
+egress:
+  # Hosts that ticket pods may download from. A leading dot means the domain and its subdomains.
+  allow:
+    - .npmjs.org
+    - .yarnpkg.com
+    - .pypi.org
+    - .pythonhosted.org
+    - .crates.io
+    - .golang.org
+  # The URL of an HTTP proxy for outbound requests, and a comma-separated list of hosts and ranges that bypass it.
+  proxy: ""
+  noProxy: ""
+
+# Tickets beyond this number wait in the queue.
+maxActiveTickets: 20
+# How often trackers and code hosts are read.
+pollInterval: 15s
+# Additions to the built-in prices, by model name prefix, in USD per million tokens. For example:
+#   my-model: {input: 3.0, output: 15.0, cacheRead: 0.3, cacheWrite: 3.75}
+prices: {}
+
+# A Secret of your own with the keys signingKey and accessToken. Without one, the chart generates them.
+existingSecret: ""
+
+# The volume for transcripts and other artifacts. Uninstalling keeps it.
+storage:
+  # Defaults to the cluster's default class.
+  className: ""
+  size: 10Gi
+
+crds:
+  # Turn off where another release or an administrator manages the CRDs.
+  install: true
+
+rbac:
+  # Extends the built-in view, edit and admin roles to ticketpod's kinds.
+  aggregate: true
+
+# RUST_LOG for the operator and the gateway.
+logLevel: info
+# More environment variables for both, in the form of a container's `env`.
+extraEnv: []
+# More volumes for both, such as a private CA's certificate.
+extraVolumes: []
+extraVolumeMounts: []
+
+operator:
+  # One replica leads, and any others stand by.
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+gateway:
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 2Gi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+fullnameOverride: ""
