@@ -24,7 +24,7 @@ exec_in_cluster() {
 
   # A copy, so that `kubectl config set-context` cannot disturb the daemons, which use the original.
   if [[ ! -e $home/kubeconfig ]]; then
-    mkdir -p -m 755 "$STATE/clients"
+    install -d -m 755 "$STATE/clients"
     install -d -m 700 -o "$uid" -g "$gid" "$home"
     install -m 600 -o "$uid" -g "$gid" "$ADMIN_KUBECONFIG" "$STATE/clients/kubeconfig.$$"
     mv -T "$STATE/clients/kubeconfig.$$" "$home/kubeconfig"

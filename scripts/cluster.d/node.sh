@@ -77,6 +77,9 @@ JSON
 }
 
 start_kubelet() {
+  # Lets the API server fetch logs and open exec sessions.
+  kube create clusterrolebinding kubelet-client --clusterrole system:kubelet-api-admin \
+    --user kube-apiserver-kubelet-client --dry-run=client -o yaml | kube apply --server-side --filename - >/dev/null
   cat >"$STATE/node/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration

@@ -1,7 +1,7 @@
 # The namespaces and cgroups that hold the cluster. When the sandbox's first process ends, the kernel ends every
 # daemon, shim and pod inside, and drops their mounts, interfaces and firewall rules.
 
-CGROUP=ticketpod
+CGROUP=ticketpod-$(fingerprint <<<"$CLUSTER_HOME")
 WITHOUT_PROXY=(--unset={http,https,all}_proxy --unset={HTTP,HTTPS,ALL}_PROXY)
 
 # in_network CMD...: keeps the host's files, and leaves out any proxy, which is out of reach there.
@@ -83,7 +83,7 @@ remove_cgroups() {
   for hierarchy in $(cgroup_hierarchies); do
     # A cgroup stays busy for a moment after its last process has gone.
     while [[ -d $hierarchy/$CGROUP ]] && ! find "$hierarchy/$CGROUP" -depth -type d -delete 2>/dev/null; do
-      ((SECONDS < deadline)) || die "$hierarchy/$CGROUP is in use. Is a cluster running under another CLUSTER_HOME?"
+      ((SECONDS < deadline)) || die "$hierarchy/$CGROUP is still in use"
       sleep 0.2
     done
   done

@@ -13,15 +13,17 @@ SERVICE_RANGE=10.96.0.0/16
 GITEA_PORT=3000
 PROXY_PORT=3128
 
-# A running cluster keeps the host ports that it started with.
-# shellcheck source=/dev/null
-[[ ! -r $STATE/ports ]] || source "$STATE/ports"
 : "${CLUSTER_GITEA_PORT:=3000}" "${CLUSTER_INGRESS_PORT:=8080}" "${CLUSTER_PROXY_PORT:=3129}"
+: "${CLUSTER_INSTALL_TIMEOUT:=2m}"
 : "${CLUSTER_CA_BUNDLE:=${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}}"
 
 check_settings() {
   local name
   [[ $OSTYPE == linux* ]] || die "the local cluster needs Linux"
+  # A running cluster keeps the host ports that it started with.
+  # shellcheck source=/dev/null
+  if [[ -r $STATE/ports ]] && is_running sandbox; then source "$STATE/ports"; fi
+  [[ -r $CLUSTER_CA_BUNDLE ]] || die "there is no CA bundle at $CLUSTER_CA_BUNDLE. Set CLUSTER_CA_BUNDLE to yours."
   for name in CLUSTER_GITEA_PORT CLUSTER_INGRESS_PORT CLUSTER_PROXY_PORT; do
     if [[ ! ${!name} =~ ^[1-9][0-9]{0,4}$ ]] || ((${!name} > 65535)); then
       die "$name must be a port number, not \"${!name}\""

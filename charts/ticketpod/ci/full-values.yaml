@@ -1,0 +1,17 @@
+# Turns on what the defaults leave off, for `helm lint`.
+images:
+  registry: registry.example.com/ticketpod
+  pullSecrets: [registry]
+watchNamespaces: [shop, blog]
+previews:
+  domain: preview.example.com
+  ingressClassName: nginx
+  annotations: {example.com/timeout: "3600"}
+  tlsSecretName: preview-wildcard
+  port: 8443
+egress:
+  proxy: http://proxy.example.com:3128
+  noProxy: .svc
+prices:
+  my-model: {input: 3.0, output: 15.0, cacheRead: 0.3, cacheWrite: 3.75}
+extraEnv: [{name: TZ, value: UTC}]

@@ -1,0 +1,90 @@
+{{/*
+The pod template of the operator and of the gateway. Takes a dict of root and component, and optionally the
+component's own ports, volumes and mounts.
+*/}}
+{{- define "ticketpod.podTemplate" -}}
+{{- $root := .root -}}
+{{- $values := get $root.Values .component -}}
+{{- $fullname := include "ticketpod.fullname" $root -}}
+metadata:
+  labels:
+    {{- include "ticketpod.selectorLabels" (list $root .component) | nindent 4 }}
+  annotations:
+    checksum/settings: {{ include "ticketpod.settings" $root | sha256sum | quote }}
+    {{- with $values.podAnnotations }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  serviceAccountName: {{ $fullname }}-{{ .component }}
+  # The Service's own TICKETPOD_GATEWAY_* variables could be taken for settings.
+  enableServiceLinks: false
+  securityContext:
+    runAsNonRoot: true
+    runAsUser: 1000
+    runAsGroup: 1000
+    fsGroup: 1000
+    fsGroupChangePolicy: OnRootMismatch
+    seccompProfile: {type: RuntimeDefault}
+  {{- with $root.Values.images.pullSecrets }}
+  imagePullSecrets:
+    {{- range . }}
+    - name: {{ quote . }}
+    {{- end }}
+  {{- end }}
+  {{- range $key, $value := pick $values "nodeSelector" "tolerations" "affinity" }}
+  {{- with $value }}
+  {{ $key }}: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- end }}
+  containers:
+    - name: {{ .component }}
+      image: {{ include "ticketpod.image" (list $root "ticketpod") | quote }}
+      imagePullPolicy: {{ $root.Values.images.pullPolicy }}
+      args: [{{ .component }}]
+      env:
+        - name: POD_NAME
+          valueFrom: {fieldRef: {fieldPath: metadata.name}}
+        - name: RUST_LOG
+          value: {{ quote $root.Values.logLevel }}
+        {{- with $root.Values.extraEnv }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      ports:
+        - {name: health, containerPort: 8082}
+        {{- with .ports }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      livenessProbe:
+        httpGet: {path: /healthz, port: health}
+        timeoutSeconds: 5
+        failureThreshold: 6
+      # Frequent, because the gateway has one replica and is away until this passes.
+      readinessProbe:
+        httpGet: {path: /readyz, port: health}
+        periodSeconds: 1
+        timeoutSeconds: 5
+        failureThreshold: 10
+      resources: {{- toYaml $values.resources | nindent 8 }}
+      terminationMessagePolicy: FallbackToLogsOnError
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities: {drop: [ALL]}
+      volumeMounts:
+        - {name: config, mountPath: /etc/ticketpod/config, readOnly: true}
+        - {name: keys, mountPath: /etc/ticketpod/keys, readOnly: true}
+        - {name: tmp, mountPath: /tmp}
+        {{- with concat (.mounts | default list) ($root.Values.extraVolumeMounts | default list) }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+  volumes:
+    - name: config
+      configMap: {name: {{ $fullname }}-config}
+    - name: keys
+      secret: {secretName: {{ include "ticketpod.keysSecret" $root | quote }}, defaultMode: 0440}
+    - name: tmp
+      emptyDir: {}
+    {{- with concat (.volumes | default list) ($root.Values.extraVolumes | default list) }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}
