@@ -31,6 +31,7 @@ build_bases() {
   rm -rf "$BUILD"
   mkdir -p "$BUILD/tmp"
   echo '{"default": [{"type": "insecureAcceptAnything"}]}' >"$BUILD/policy.json"
+  printf '[network]\nnetwork_config_dir = "%s"\n' "$BUILD/cni" >"$BUILD/containers.conf"
   ldconfig -i -X -C "$BUILD/ld.so.cache" "$TOOLS"/debian{,/usr}/lib/*-linux-gnu
   create_debian_image
   create_micromamba_image
@@ -54,7 +55,7 @@ build_bases() {
 # It restarts itself without LD_LIBRARY_PATH, so there the loader's cache names its unpacked libraries.
 builder() {
   # shellcheck disable=SC2016
-  TMPDIR=$BUILD/tmp unshare --mount sh -ec '
+  TMPDIR=$BUILD/tmp CONTAINERS_CONF=$BUILD/containers.conf unshare --mount sh -ec '
     mount --no-mtab --types tmpfs none /var/lib
     mount --no-mtab --bind "$0" /etc/ld.so.cache
     exec "$@"' "$BUILD/ld.so.cache" \

@@ -9,8 +9,14 @@ in_network() {
   nsenter --target "$(pid_of sandbox)" --net env "${WITHOUT_PROXY[@]}" "$@"
 }
 
+# A killed sandbox leaves its namespaces at once, but lingers until everything in it has ended.
+sandbox_is_up() {
+  local pid
+  pid=$(pid_of sandbox) && [[ -e /proc/$pid/ns/net ]]
+}
+
 require_cluster() {
-  [[ -e $STATE/exec.env ]] && is_running sandbox && return
+  [[ -e $STATE/exec.env ]] && sandbox_is_up && return
   die "the cluster is not running. Start it with: scripts/cluster up"
 }
 

@@ -22,7 +22,7 @@ check_settings() {
   [[ $OSTYPE == linux* ]] || die "the local cluster needs Linux"
   # A running cluster keeps the host ports that it started with.
   # shellcheck source=/dev/null
-  if [[ -r $STATE/ports ]] && is_running sandbox; then source "$STATE/ports"; fi
+  if [[ -r $STATE/ports ]] && sandbox_is_up; then source "$STATE/ports"; fi
   [[ -r $CLUSTER_CA_BUNDLE ]] || die "there is no CA bundle at $CLUSTER_CA_BUNDLE. Set CLUSTER_CA_BUNDLE to yours."
   for name in CLUSTER_GITEA_PORT CLUSTER_INGRESS_PORT CLUSTER_PROXY_PORT; do
     if [[ ! ${!name} =~ ^[1-9][0-9]{0,4}$ ]] || ((${!name} > 65535)); then
@@ -52,7 +52,7 @@ product_binary() {
 
 # isolate_clients DIR: keeps kubectl and helm out of the user's home folder.
 isolate_clients() {
-  export KUBECACHEDIR=$1/kubectl HELM_CACHE_HOME=$1/helm HELM_CONFIG_HOME=$1/helm HELM_DATA_HOME=$1/helm
+  export KUBERC=off KUBECACHEDIR=$1/kubectl HELM_CACHE_HOME=$1/helm HELM_CONFIG_HOME=$1/helm HELM_DATA_HOME=$1/helm
   unset HELM_KUBECONTEXT HELM_KUBEAPISERVER HELM_NAMESPACE
 }
 
