@@ -1,0 +1,162 @@
+//! The installation's settings, as the chart writes them.
+
+use std::{collections::BTreeMap, path::Path, time::Duration};
+
+use anyhow::Context;
+use aws_lc_rs::hmac;
+use jiff::SignedDuration;
+use secrecy::SecretString;
+use serde::Deserialize;
+
+use super::{Period, names};
+
+/// The gateway's listener for pods and for the operator.
+pub const POD_PORT: u16 = 8080;
+/// The gateway's listener for people.
+pub const PEOPLE_PORT: u16 = 8081;
+/// Where the operator and the gateway answer probes.
+pub const HEALTH_PORT: u16 = 8082;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Settings {
+    /// Where the operator and the gateway run.
+    pub namespace: String,
+    /// Empty means all.
+    pub watch_namespaces: Vec<String>,
+    pub gateway: GatewaySettings,
+    pub images: Images,
+    pub previews: Previews,
+    pub egress: EgressSettings,
+    pub max_active_tickets: u32,
+    pub poll_interval: Option<Period>,
+    /// Prices by the start of a model's name, beside those built in.
+    pub prices: BTreeMap<String, Price>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GatewaySettings {
+    pub service: String,
+    pub pod_labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Images {
+    pub agent: String,
+    pub qa: String,
+    pub pull_policy: Option<String>,
+    pub pull_secrets: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Previews {
+    pub domain: Option<String>,
+    pub https: bool,
+    pub port: Option<u16>,
+    pub ingress_class_name: Option<String>,
+    pub annotations: BTreeMap<String, String>,
+    pub tls_secret_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct EgressSettings {
+    pub allow: Vec<String>,
+    pub proxy: Option<String>,
+    pub no_proxy: Option<String>,
+}
+
+/// US dollars for a million tokens. Cached tokens cost as much as input unless they have a price of their own.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+    pub cache_read: Option<f64>,
+    pub cache_write: Option<f64>,
+}
+
+impl Settings {
+    /// Reads `config/settings.json` under the folder that the chart mounts.
+    pub fn load(folder: &Path) -> anyhow::Result<Self> {
+        let path = folder.join("config/settings.json");
+        let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(&path)?)?);
+        read().with_context(|| format!("cannot read {}, which the Helm chart provides", path.display()))
+    }
+
+    /// How often the tracker and the code host are read.
+    pub fn poll_interval(&self) -> Duration {
+        Period::or(self.poll_interval.as_ref(), SignedDuration::from_secs(15)).unsigned_abs()
+    }
+
+    pub fn gateway_url(&self) -> String {
+        format!("http://{}.{}.svc:{POD_PORT}", self.gateway.service, self.namespace)
+    }
+}
+
+impl Previews {
+    pub fn host(&self, namespace: &str, ticket: &str) -> Option<String> {
+        self.domain.as_ref().map(|domain| format!("{}.{domain}", names::ticket_id(namespace, ticket)))
+    }
+
+    pub fn url(&self, namespace: &str, ticket: &str) -> Option<String> {
+        self.host(namespace, ticket).map(|host| self.origin(&host))
+    }
+
+    /// The host of our own pages. It shares no origin with a preview, whose code is not trusted.
+    pub fn own_host(&self) -> Option<String> {
+        self.domain.as_ref().map(|domain| format!("ticketpod.{domain}"))
+    }
+
+    /// Where a run's report is shown as a page.
+    pub fn report_url(&self, namespace: &str, run: &str) -> Option<String> {
+        self.own_host().map(|host| format!("{}/runs/{namespace}/{run}/report", self.origin(&host)))
+    }
+
+    fn origin(&self, host: &str) -> String {
+        let scheme = if self.https { "https" } else { "http" };
+        let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();
+        format!("{scheme}://{host}{port}")
+    }
+}
+
+/// The installation's own secrets.
+pub struct Keys {
+    signing_key: hmac::Key,
+    /// Signs its holder in to every preview and report.
+    pub access_token: SecretString,
+}
+
+impl Keys {
+    /// Reads the files in `keys` under the folder that the chart mounts.
+    pub fn load(folder: &Path) -> anyhow::Result<Self> {
+        let read = |name| {
+            let path = folder.join("keys").join(name);
+            let key = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            anyhow::ensure!(key.trim().len() >= 16, "{name} in the keys Secret needs at least 16 characters");
+            Ok(key.trim().to_owned())
+        };
+        Ok(Self::new(&read("signingKey")?, &read("accessToken")?))
+    }
+
+    pub fn new(signing_key: &str, access_token: &str) -> Self {
+        Self {
+            signing_key: hmac::Key::new(hmac::HMAC_SHA256, signing_key.as_bytes()),
+            access_token: access_token.into(),
+        }
+    }
+
+    /// A secret for one purpose. The first part names the purpose.
+    pub fn sign(&self, parts: &[&str]) -> String {
+        hex::encode(hmac::sign(&self.signing_key, names::digest(parts, 64).as_bytes()))
+    }
+
+    /// Whether `signature` is what [`Self::sign`] gives for `parts`. It takes the same time either way.
+    pub fn verify(&self, parts: &[&str], signature: &str) -> bool {
+        hex::decode(signature)
+            .is_ok_and(|tag| hmac::verify(&self.signing_key, names::digest(parts, 64).as_bytes(), &tag).is_ok())
+    }
+}

@@ -1,0 +1,80 @@
+//! The command line.
+
+mod agent;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::api::Slot;
+
+/// Runs each ticket as a pod, from its text to a merged pull request.
+#[derive(Parser)]
+#[command(name = "ticketpod", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Agent(agent::Command),
+    /// Runs the controllers
+    #[command(hide = true)]
+    Operator {
+        #[arg(long, default_value = CONFIG)]
+        config: PathBuf,
+    },
+    /// Serves pods and previews
+    #[command(hide = true)]
+    Gateway {
+        #[arg(long, default_value = CONFIG)]
+        config: PathBuf,
+        #[arg(long, default_value = "/var/lib/ticketpod")]
+        data: PathBuf,
+    },
+    /// Runs one container of a ticket's pod
+    #[command(hide = true)]
+    Runner {
+        #[arg(long)]
+        gateway: url::Url,
+        #[arg(long)]
+        slot: Slot,
+    },
+    /// Writes the CustomResourceDefinitions into a folder
+    #[command(hide = true)]
+    Crds { folder: PathBuf },
+}
+
+const CONFIG: &str = "/etc/ticketpod";
+
+pub fn main() -> ExitCode {
+    match run(Arguments::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Agent(command) => agent::run(command),
+        Command::Operator { config } => serve(crate::operator::run(&config)),
+        Command::Gateway { config, data } => serve(crate::gateway::run(&config, &data)),
+        Command::Runner { gateway, slot } => crate::runner::run(gateway, slot),
+        Command::Crds { folder } => {
+            std::fs::create_dir_all(&folder)?;
+            crate::api::crds()?.into_iter().try_for_each(|(file, yaml)| Ok(std::fs::write(folder.join(file), yaml)?))
+        }
+    }
+}
+
+fn serve(process: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
+    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).init();
+    tokio::runtime::Runtime::new()?.block_on(process)
+}

@@ -1,0 +1,20 @@
+//! A Kubernetes operator that runs each ticket as a pod. Imports point down this list and never up.
+
+pub mod cli;
+
+pub mod gateway;
+pub mod operator;
+pub mod runner;
+
+pub mod agent;
+pub mod codehost;
+pub mod tracker;
+
+pub mod cluster;
+pub mod http;
+pub mod protocol;
+pub mod store;
+
+pub mod workflow;
+
+pub mod api;

@@ -1,0 +1,44 @@
+//! What the operator asks the gateway's git mirrors.
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::CommitSha;
+
+/// Reads a branch in each of a Project's repositories, afresh from the code host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Survey {
+    pub namespace: String,
+    pub project: String,
+    /// The ticket whose branch, base branches and globs are meant. Without one, only the base branches are read.
+    pub ticket: Option<SurveyedTicket>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SurveyedTicket {
+    pub branch: String,
+    /// By repository name. A ticket keeps the base that it started from; one that is not listed has the Project's.
+    pub bases: std::collections::BTreeMap<String, String>,
+    pub globs: Vec<String>,
+}
+
+impl SurveyedTicket {
+    pub fn of(status: &crate::api::TicketStatus) -> Option<Self> {
+        let conditions = status.progress.workflow.iter().filter_map(|stage| stage.when.as_ref());
+        Some(Self {
+            branch: status.branch.clone()?,
+            bases: status.repositories.iter().map(|branch| (branch.name.clone(), branch.base.clone())).collect(),
+            globs: conditions.flat_map(|when| when.paths.iter().cloned()).collect(),
+        })
+    }
+}
+
+/// Asks whether any of `deployed` is `commit` or descends from it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ancestry {
+    pub namespace: String,
+    pub project: String,
+    pub repository: String,
+    pub commit: CommitSha,
+    /// Hashes of at least seven digits. Those that name no commit are passed over.
+    pub deployed: Vec<String>,
+}

@@ -1,0 +1,48 @@
+//! The one transcript format that every agent CLI and command is turned into.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum Event {
+    /// The CLI's id for the conversation, by which it can be resumed.
+    Session {
+        id: String,
+    },
+    /// What the agent said. `parent` is the tool call that started a sub-agent.
+    Message {
+        text: String,
+        parent: Option<String>,
+    },
+    ToolCall {
+        id: String,
+        tool: String,
+        input: serde_json::Value,
+        parent: Option<String>,
+    },
+    ToolResult {
+        id: String,
+        output: String,
+        failed: bool,
+    },
+    /// A line that a command, `setup` or a CLI printed.
+    Output {
+        text: String,
+    },
+    /// An error that the CLI reported.
+    Error {
+        text: String,
+    },
+    /// What the runner did.
+    Notice {
+        text: String,
+    },
+}

@@ -1,0 +1,81 @@
+//! What was last read from the tracker, the code host and the git mirrors.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use crate::api::{BranchStatus, Brief, CommitSha, PullRequestStatus};
+
+/// One complete reading. A reading that failed anywhere is no reading at all.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Observed {
+    /// The ticket's epoch when the reading began. Branches and pull requests of an earlier epoch are passed over.
+    pub epoch: u32,
+    /// Changes whenever one of the Project's Secrets does.
+    pub secrets: String,
+    /// Read before the pull requests, so that an issue closed by a merge is never seen without that merge.
+    pub issue: Option<Issue>,
+    pub branches: Vec<BranchStatus>,
+    /// The newest pull request of the ticket's branch in each repository that has one.
+    pub pulls: Vec<Pull>,
+    /// Oldest first, from the issue and the pull requests. Only those that may steer: see [`Comment`].
+    pub comments: Vec<Comment>,
+    /// The environments that hold the merged commit.
+    pub deployed: BTreeSet<String>,
+    /// The ids of the outbox's posts that have been written.
+    pub delivered: BTreeSet<String>,
+    /// The digest of the issue's text as we ourselves last rewrote it.
+    pub own_text: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Issue {
+    pub brief: Brief,
+    pub closed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pull {
+    pub status: PullRequestStatus,
+    /// The commit that everything below describes.
+    pub head: CommitSha,
+    /// The code host's own view. `None` while it has not made up its mind.
+    pub mergeable: Option<bool>,
+    pub checks: Checks,
+    /// The base branch's tip has checks, so there is CI even if no file configures it.
+    pub base_has_checks: bool,
+    /// Whose request for changes still stands.
+    pub change_requests: Vec<String>,
+    /// The Project's review bots that have reviewed `head`.
+    pub bot_reviews: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Checks {
+    Absent,
+    /// The names of those that are not done. None has failed.
+    Pending(Vec<String>),
+    Passed(Vec<String>),
+    Failed(Vec<FailedCheck>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FailedCheck {
+    pub name: String,
+    /// Its description, its address and the end of its log, as far as the code host has them.
+    pub log: String,
+}
+
+/// A comment by someone with write access, a listed user or a listed bot. Never one of our own, and never the words
+/// that go with an approving review unless they hold a command.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Comment {
+    /// Short, and unique among all of the ticket's comments.
+    pub id: String,
+    pub author: String,
+    /// A listed review bot. Its words reach dev, but it gives no commands.
+    pub bot: bool,
+    /// With hidden HTML comments dropped. One on a line of code ends with its file and line.
+    pub text: String,
+    pub at: Timestamp,
+}

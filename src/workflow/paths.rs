@@ -1,0 +1,84 @@
+//! What a changed path means: which conditions it meets, and whether it changes the rules themselves.
+
+use globset::{GlobBuilder, GlobMatcher};
+
+/// Folders and files, from the repository's root, that CI systems read.
+const CI: &[&str] = &[
+    ".github/workflows",
+    ".github/actions",
+    ".gitea/workflows",
+    ".gitea/actions",
+    ".forgejo/workflows",
+    ".forgejo/actions",
+    ".gitlab-ci.yml",
+    ".gitlab/ci",
+    ".circleci",
+    ".buildkite",
+    ".woodpecker",
+    ".woodpecker.yml",
+    ".woodpecker.yaml",
+    ".drone.yml",
+    ".travis.yml",
+    ".tekton",
+    "azure-pipelines.yml",
+    "bitbucket-pipelines.yml",
+    "jenkinsfile",
+];
+
+/// Names, at any depth, that agent CLIs take their skills, instructions and settings from.
+const AGENT_SETTINGS: &[&str] = &[
+    ".claude",
+    ".agents",
+    ".codex",
+    ".gemini",
+    ".opencode",
+    ".cursor",
+    ".mcp.json",
+    "opencode.json",
+    "agents.md",
+    "claude.md",
+    "gemini.md",
+    "skill.md",
+];
+
+/// Whether `path` is `folder`, lies inside it, or stands in place of a folder that holds it (as a link can).
+fn overlaps(path: &str, folder: &str) -> bool {
+    let inside = |inner: &str, outer: &str| {
+        inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    inside(path, folder) || inside(folder, path)
+}
+
+/// Whether the file configures CI.
+pub fn is_ci(path: &str) -> bool {
+    let path = path.to_ascii_lowercase();
+    CI.iter().any(|folder| overlaps(&path, folder))
+}
+
+/// Whether only a person may merge a change to the file.
+pub fn is_protected(path: &str, project: &crate::api::ProjectSpec) -> bool {
+    let mut named = project.skills.iter().chain(&project.instructions).filter_map(|source| source.path.as_deref());
+    is_ci(path)
+        || path.to_ascii_lowercase().split('/').any(|part| AGENT_SETTINGS.contains(&part))
+        || named.any(|folder| overlaps(path, folder.trim_start_matches("./").trim_end_matches('/')))
+}
+
+/// A `when.paths` glob. `*` stays inside a folder and `**` crosses folders.
+pub fn glob(pattern: &str) -> Result<GlobMatcher, globset::Error> {
+    Ok(GlobBuilder::new(pattern).literal_separator(true).build()?.compile_matcher())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ci_is_known_by_its_place_whatever_the_case() {
+        for path in [".gitea/workflows/ci.yml", ".GitHub/workflows/a/b.yml", "Jenkinsfile", ".github"] {
+            assert!(is_ci(path), "{path}");
+        }
+        for path in [".github/ISSUE_TEMPLATE/bug.md", "docs/.gitlab-ci.yml", ".circleci-notes"] {
+            assert!(!is_ci(path), "{path}");
+        }
+    }
+}
