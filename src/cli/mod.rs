@@ -1,6 +1,10 @@
 //! The command line.
 
 mod agent;
+mod connection;
+mod forward;
+mod open;
+mod steer;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -15,10 +19,16 @@ use crate::api::Slot;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    cluster: connection::Options,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Opens a ticket's preview or report, signed in
+    Open(open::Open),
+    #[command(flatten)]
+    Steer(steer::Steer),
     #[command(flatten)]
     Agent(agent::Command),
     /// Runs the controllers
@@ -51,7 +61,7 @@ enum Command {
 const CONFIG: &str = "/etc/ticketpod";
 
 pub fn main() -> ExitCode {
-    match run(Arguments::parse().command) {
+    match run(Arguments::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -60,8 +70,10 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
+fn run(Arguments { command, cluster }: Arguments) -> anyhow::Result<()> {
     match command {
+        Command::Open(open) => attend(async { open.run(&cluster.connect().await?).await }),
+        Command::Steer(steer) => attend(async { steer.run(&cluster.connect().await?).await }),
         Command::Agent(command) => agent::run(command),
         Command::Operator { config } => serve(crate::operator::run(&config)),
         Command::Gateway { config, data } => serve(crate::gateway::run(&config, &data)),
@@ -71,6 +83,10 @@ fn run(command: Command) -> anyhow::Result<()> {
             crate::api::crds()?.into_iter().try_for_each(|(file, yaml)| Ok(std::fs::write(folder.join(file), yaml)?))
         }
     }
+}
+
+fn attend(request: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(request)
 }
 
 fn serve(process: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {

@@ -1,0 +1,126 @@
+//! The commands that steer a ticket: each is appended to its spec, and acknowledged in its status.
+
+use anyhow::{Context, bail};
+use futures::StreamExt;
+use jiff::SignedDuration;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::{
+    Api, ResourceExt,
+    api::PostParams,
+    runtime::{WatchStreamExt, watcher::watch_object},
+};
+use serde_json::json;
+
+use super::connection::{Connection, period};
+use crate::{
+    api::{Acknowledgement, Action, Command, Ticket},
+    cluster::has_code,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Steer {
+    /// Approves what a ticket waits to have approved
+    Approve(Target),
+    /// Sends back what a ticket waits to have approved, with a note
+    Reject(Saying),
+    /// Answers an agent's question
+    Answer(Saying),
+    /// Gives a ticket a new direction
+    Redirect(Saying),
+    /// Resets a stalled ticket's caps, and tries again
+    Retry(Target),
+    /// Stops a ticket's agents until it is resumed
+    Suspend(Target),
+    /// Lets a suspended ticket go on
+    Resume(Target),
+    /// Ends a ticket for good
+    Cancel(Target),
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The Ticket's name
+    ticket: String,
+    /// How long to wait for the operator's acknowledgement
+    #[arg(long, default_value = "30s", value_parser = period)]
+    timeout: SignedDuration,
+}
+
+#[derive(clap::Args)]
+pub struct Saying {
+    #[command(flatten)]
+    target: Target,
+    /// What to tell the agent
+    #[arg(required = true)]
+    text: Vec<String>,
+}
+
+impl Steer {
+    pub async fn run(self, cluster: &Connection) -> anyhow::Result<()> {
+        let say = |action, saying: Saying| (action, saying.target, Some(saying.text.join(" ").trim().to_owned()));
+        let (action, target, text) = match self {
+            Self::Approve(target) => (Action::Approve, target, None),
+            Self::Reject(saying) => say(Action::Reject, saying),
+            Self::Answer(saying) => say(Action::Answer, saying),
+            Self::Redirect(saying) => say(Action::Redirect, saying),
+            Self::Retry(target) => (Action::Retry, target, None),
+            Self::Suspend(target) => (Action::Suspend, target, None),
+            Self::Resume(target) => (Action::Resume, target, None),
+            Self::Cancel(target) => (Action::Cancel, target, None),
+        };
+        anyhow::ensure!(text.as_deref() != Some(""), "the text is empty: say what the agent should know");
+
+        let ticket = cluster.ticket(&target.ticket).await?;
+        let command = Command { action, text, by: whoami(cluster).await? };
+        let id = append(cluster, ticket, &command).await?;
+        let heard = tokio::time::timeout(target.timeout.unsigned_abs(), acknowledgement(cluster, &target.ticket, &id));
+        let Ok(heard) = heard.await else {
+            bail!(
+                "{action} is recorded on the Ticket, but the operator has not acknowledged it in {:#}. It will once it \
+                 runs, so do not repeat the command. Check that it is up and watches this namespace",
+                target.timeout
+            );
+        };
+        let heard = heard?;
+        anyhow::ensure!(heard.accepted, "{action} was refused: {}", heard.message);
+        println!("{}", heard.message);
+        Ok(())
+    }
+}
+
+async fn whoami(cluster: &Connection) -> anyhow::Result<Option<String>> {
+    let reviews = Api::<SelfSubjectReview>::all(cluster.client.clone());
+    let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await;
+    Ok(review.map_err(|error| cluster.explain(error))?.status.and_then(|status| status.user_info?.username))
+}
+
+/// Gives the id of the command's acknowledgement. The resourceVersion keeps it from overwriting another's command.
+async fn append(cluster: &Connection, mut ticket: Ticket, command: &Command) -> anyhow::Result<String> {
+    let name = ticket.name_any();
+    loop {
+        let id = command.id(ticket.spec.commands.len());
+        ticket.spec.commands.push(command.clone());
+        let patch = json!({
+            "metadata": {"resourceVersion": ticket.resource_version()},
+            "spec": {"commands": ticket.spec.commands},
+        });
+        match cluster.patch_ticket(&name, patch).await {
+            Ok(_) => return Ok(id),
+            Err(error) if has_code(&error, 409) => ticket = cluster.ticket(&name).await?,
+            Err(error) => return Err(cluster.explain(error)),
+        }
+    }
+}
+
+async fn acknowledgement(cluster: &Connection, name: &str, id: &str) -> anyhow::Result<Acknowledgement> {
+    let mut changes = watch_object(cluster.api::<Ticket>(), name).default_backoff().boxed();
+    while let Some(change) = changes.next().await {
+        let ticket = change
+            .context("the command is recorded, but the Ticket cannot be watched for its acknowledgement")?
+            .context("the Ticket was deleted before the command was acknowledged")?;
+        if let Some(heard) = ticket.status.into_iter().flat_map(|status| status.commands).find(|heard| heard.id == id) {
+            return Ok(heard);
+        }
+    }
+    bail!("the command is recorded, but the watch for its acknowledgement ended")
+}
