@@ -16,7 +16,7 @@ pub use agents::{agent, claude};
 pub use browser::{Browser, Page};
 pub use files::{Files, files, files_in, sample_app};
 pub use gitea::Account;
-pub use process::{Output, host_ip, kubectl, run, setting};
+pub use process::{Output, host_ip, kubectl, plain_panics, run, setting};
 pub use repository::Repository;
 pub use ticket::TicketHandle;
 pub use wait::{PATIENCE, eventually};

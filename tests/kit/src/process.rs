@@ -63,3 +63,8 @@ pub async fn run(command: &mut Command, input: &str) -> Output {
 pub async fn kubectl(namespace: &str, arguments: &[&str]) -> Output {
     run(Command::new("kubectl").args(["--namespace", namespace]).args(arguments), "").await
 }
+
+/// Makes a panic read like any other error, for the programs that people run.
+pub fn plain_panics() {
+    std::panic::set_hook(Box::new(|panic| eprintln!("error: {}", panic.payload_as_str().unwrap_or("unknown"))));
+}

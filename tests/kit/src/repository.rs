@@ -36,8 +36,9 @@ impl Repository {
         let mut command = Command::new("sh");
         command.args(["-c", SCRIPT]).current_dir(&folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
         run(command.env("TOKEN", &self.account.token).env("URL", self.url()), &stream.concat()).await.succeeded();
-        // Gitea takes a push in after it has answered.
-        eventually("Gitea to list the first branch", async || self.head("main").await).await;
+        // Gitea takes a push in after it has answered, and until then fails requests for branches.
+        eventually("Gitea to take the first push in", async || (self.get("").await["empty"] == false).then_some(()))
+            .await;
     }
 
     /// The same repository, with another account acting.
