@@ -1,0 +1,22 @@
+//! The whole product on the local cluster. `make test` installs this checkout and runs these.
+
+// Marks the helpers as test code too, where unwrap is welcome.
+#![cfg(test)]
+
+mod bad_input;
+mod cli;
+mod containers;
+mod harness;
+mod isolation;
+mod lifecycle;
+mod main_path;
+mod network;
+mod preview;
+mod stages;
+
+use serde_json::{Value, json};
+
+/// The `preview` of a Project whose repository is [`ticketpod_kit::sample_app`].
+fn sample_preview() -> Value {
+    json!({"command": "node server.js", "port": 3000})
+}
