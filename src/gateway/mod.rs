@@ -1,11 +1,50 @@
 //! The gateway: the one way in and out of a ticket's pod.
 
+mod assignments;
+mod changes;
 pub mod egress;
 pub mod git;
+mod identity;
+mod listener;
 pub mod model;
+mod order;
+mod people;
+mod pods;
+mod runs;
 pub mod state;
+#[cfg(test)]
+mod tests;
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+
+use self::state::Gateway;
+use crate::{
+    api::settings::{Keys, PEOPLE_PORT, POD_PORT, Settings},
+    cluster::health,
+};
 
 /// Serves until the process is told to stop. `config` is where the chart mounts settings and keys.
-pub async fn run(_config: &std::path::Path, _data: &std::path::Path) -> anyhow::Result<()> {
-    anyhow::bail!("unwritten")
+pub async fn run(config: &Path, data: &Path) -> anyhow::Result<()> {
+    let client = kube::Client::try_default().await.context("cannot reach the Kubernetes API")?;
+    let gateway = Gateway::new(Settings::load(config)?, Keys::load(config)?, client, data)?;
+    let listen = async |port| health::listen(port).await.with_context(|| format!("cannot listen on port {port}"));
+    let (for_pods, for_people) = (listen(POD_PORT).await?, listen(PEOPLE_PORT).await?);
+    let probed = gateway.clone();
+    tokio::select! {
+        stopped = health::serve_until_stopped(move || probed.is_loaded()) => stopped,
+        () = serve(gateway, for_pods, for_people) => anyhow::bail!("the listeners stopped"),
+    }
+}
+
+async fn serve(gateway: Arc<Gateway>, for_pods: TcpListener, for_people: TcpListener) {
+    let listeners = async {
+        // A cache that is half filled would turn a pod away, and stop its run.
+        gateway.loaded().await;
+        tracing::info!("serving pods and people");
+        tokio::join!(pods::serve(gateway.clone(), for_pods), people::serve(gateway.clone(), for_people));
+    };
+    tokio::join!(gateway.watch(), listeners);
 }

@@ -1,15 +1,16 @@
 //! What every part of the gateway shares.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
-use kube::ResourceExt;
+use kube::{ResourceExt, runtime::watcher};
 
-use super::{git::Mirrors, model::Models};
+use super::{changes::Changes, git::Mirrors, identity::Identities, model::Models, people::People};
 use crate::{
-    api::{AgentRun, Project, Settings, Slot, Ticket, settings::Keys},
+    api::{AgentRun, Project, Settings, Slot, Ticket, names, settings::Keys},
     cluster::{Cache, namespace_of},
+    store::{self, Store},
 };
 
 pub struct Gateway {
@@ -24,9 +25,89 @@ pub struct Gateway {
     pub http: reqwest::Client,
     pub mirrors: Mirrors,
     pub models: Models,
+    pub store: Store,
+    pub(super) changes: Arc<Changes>,
+    pub(super) identities: Identities,
+    pub(super) people: People,
+}
+
+fn ticket_keys(ticket: &Ticket) -> Vec<String> {
+    let namespace = namespace_of(ticket);
+    let mut keys = vec![
+        format!("id/{}", names::ticket_id(namespace, &ticket.name_any())),
+        format!("project/{namespace}/{}", ticket.spec.project),
+    ];
+    keys.extend(pod_uid_of(ticket).map(|uid| format!("pod/{namespace}/{uid}")));
+    keys
+}
+
+/// The pod that has the ticket's rights.
+pub(super) fn pod_uid_of(ticket: &Ticket) -> Option<&str> {
+    Some(&ticket.status.as_ref()?.pod.as_ref()?.uid)
 }
 
 impl Gateway {
+    /// A gateway whose caches stay empty until [`Self::watch`] runs.
+    pub fn new(settings: Settings, keys: Keys, client: kube::Client, data: &Path) -> anyhow::Result<Arc<Self>> {
+        let gateway = Arc::new(Self {
+            http: crate::http::builder(&settings.egress)?.redirect(reqwest::redirect::Policy::none()).build()?,
+            settings,
+            keys,
+            client,
+            projects: Cache::new(|_| Vec::new()),
+            tickets: Cache::new(ticket_keys),
+            runs: Cache::new(|run: &AgentRun| vec![format!("{}/{}", namespace_of(run), run.spec.ticket)]),
+            mirrors: Mirrors::new(data.join("mirrors")),
+            models: Models::default(),
+            store: Store::in_folder(&data.join("artifacts"))?,
+            changes: Arc::default(),
+            identities: Identities::default(),
+            people: People::default(),
+        });
+        super::changes::follow(&gateway);
+        Ok(gateway)
+    }
+
+    /// Keeps the caches current for ever.
+    pub async fn watch(&self) {
+        let (client, namespaces) = (|| self.client.clone(), || self.settings.watch_namespaces.clone());
+        tokio::join!(
+            self.projects.clone().watch(client(), namespaces(), watcher::Config::default()),
+            self.tickets.clone().watch(client(), namespaces(), watcher::Config::default()),
+            self.runs.clone().watch(client(), namespaces(), watcher::Config::default()),
+        );
+    }
+
+    pub async fn loaded(&self) {
+        tokio::join!(self.projects.loaded(), self.tickets.loaded(), self.runs.loaded());
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.projects.is_loaded() && self.tickets.is_loaded() && self.runs.is_loaded()
+    }
+
+    /// The Ticket with this [`names::ticket_id`].
+    pub fn ticket_with_id(&self, id: &str) -> Option<Arc<Ticket>> {
+        self.tickets.indexed(&format!("id/{id}")).pop()
+    }
+
+    pub fn ticket_of_pod(&self, namespace: &str, pod_uid: &str) -> Option<Arc<Ticket>> {
+        self.tickets.indexed(&format!("pod/{namespace}/{pod_uid}")).pop()
+    }
+
+    pub fn tickets_of(&self, project: &Project) -> Vec<Arc<Ticket>> {
+        self.tickets.indexed(&format!("project/{}/{}", namespace_of(project), project.name_any()))
+    }
+
+    pub fn project_of(&self, ticket: &Ticket) -> Option<Arc<Project>> {
+        self.projects.get(namespace_of(ticket), &ticket.spec.project)
+    }
+
+    /// What proves to the `app` container of this pod that a request is the gateway's.
+    pub fn app_key(&self, pod_uid: &str) -> String {
+        self.keys.sign(&["app", pod_uid])
+    }
+
     pub fn runs_of(&self, ticket: &Ticket) -> Vec<Arc<AgentRun>> {
         self.runs.indexed(&format!("{}/{}", namespace_of(ticket), ticket.name_any()))
     }
@@ -70,5 +151,15 @@ impl IntoResponse for Refusal {
 impl From<kube::Error> for Refusal {
     fn from(error: kube::Error) -> Self {
         Self(StatusCode::SERVICE_UNAVAILABLE, format!("the Kubernetes API failed: {error}"))
+    }
+}
+
+impl From<store::Error> for Refusal {
+    fn from(error: store::Error) -> Self {
+        if let store::Error::OverLimit(limit) = error {
+            return Self(StatusCode::PAYLOAD_TOO_LARGE, limit);
+        }
+        tracing::error!(%error, "an artifact could not be read or written");
+        Self(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
     }
 }

@@ -1,0 +1,111 @@
+//! Who is behind a request on the listener for pods.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use http::{HeaderMap, StatusCode};
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
+use kube::{Api, api::PostParams};
+use parking_lot::Mutex;
+
+use super::{
+    listener::header,
+    state::{Caller, Gateway, Refusal},
+};
+use crate::{
+    api::{Slot, names},
+    protocol::{OPERATOR, SLOT_HEADER, TOKEN_HEADER, VERSION, VERSION_HEADER},
+};
+
+/// How long a review stands. A pod's rights come from its Ticket, which is looked up afresh for each request.
+const REMEMBERED: Duration = Duration::from_mins(1);
+const MAX_REMEMBERED: usize = 20_000;
+const MAX_TOKEN: usize = 8192;
+/// How long a pod may be ahead of the status that names it.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+struct Pod {
+    namespace: String,
+    uid: String,
+}
+
+/// Tokens that passed review, by a digest of the token and its audience.
+#[derive(Default)]
+pub struct Identities(Mutex<HashMap<String, (Pod, Instant)>>);
+
+fn unauthorized(reason: impl Into<String>) -> Refusal {
+    Refusal(StatusCode::UNAUTHORIZED, reason.into())
+}
+
+pub fn operator(gateway: &Gateway, headers: &HeaderMap) -> Result<(), Refusal> {
+    let signed = header(headers, TOKEN_HEADER).is_some_and(|token| gateway.keys.verify(OPERATOR, token));
+    signed.then_some(()).ok_or_else(|| unauthorized("only the operator may ask this, with the same signingKey"))
+}
+
+pub async fn container(gateway: &Gateway, headers: &HeaderMap) -> Result<Caller, Refusal> {
+    let required = |name| header(headers, name).ok_or_else(|| unauthorized(format!("the request has no {name}")));
+    let token = required(TOKEN_HEADER)?;
+    let slot: Slot = required(SLOT_HEADER)?.parse().map_err(|error| unauthorized(format!("{SLOT_HEADER}: {error}")))?;
+    if required(VERSION_HEADER)?.parse() != Ok(VERSION) {
+        let reason = format!("the gateway speaks protocol {VERSION} and this runner does not: delete its pod");
+        return Err(Refusal(StatusCode::BAD_REQUEST, reason));
+    }
+    let pod = review(gateway, token, slot).await?;
+    if let Some(caller) = find(gateway, &pod.namespace, &pod.uid, slot) {
+        return Ok(caller);
+    }
+    let mut changes = gateway.changes.subscribe(&pod.uid);
+    let named = async {
+        loop {
+            match find(gateway, &pod.namespace, &pod.uid, slot) {
+                Some(caller) => return caller,
+                None => changes.changed().await,
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, named).await.map_err(|_| {
+        Refusal(StatusCode::SERVICE_UNAVAILABLE, "no Ticket names this pod yet, or its Project is missing".into())
+    })
+}
+
+/// A container's rights as the caches now have them.
+pub fn find(gateway: &Gateway, namespace: &str, pod_uid: &str, slot: Slot) -> Option<Caller> {
+    let ticket = gateway.ticket_of_pod(namespace, pod_uid)?;
+    Some(Caller { slot, pod_uid: pod_uid.into(), project: gateway.project_of(&ticket)?, ticket })
+}
+
+async fn review(gateway: &Gateway, token: &str, slot: Slot) -> Result<Pod, Refusal> {
+    let refused = || unauthorized(format!("the token is not that of a pod's {slot} container"));
+    if token.is_empty() || token.len() > MAX_TOKEN {
+        return Err(refused());
+    }
+    let audience = slot.audience();
+    let key = names::digest([token, &audience], 64);
+    if let Some((pod, _)) = gateway.identities.0.lock().get(&key).filter(|(_, at)| at.elapsed() < REMEMBERED) {
+        return Ok(pod.clone());
+    }
+    let spec = TokenReviewSpec { audiences: Some(vec![audience.clone()]), token: token.to_owned().into() };
+    let asked = TokenReview { spec, ..TokenReview::default() };
+    let answer = Api::all(gateway.client.clone()).create(&PostParams::default(), &asked).await?;
+    let pod = answer.status.and_then(|status| pod_in(status, &audience)).ok_or_else(refused)?;
+
+    let mut known = gateway.identities.0.lock();
+    if known.len() >= MAX_REMEMBERED {
+        known.clear();
+    }
+    known.insert(key, (pod.clone(), Instant::now()));
+    Ok(pod)
+}
+
+fn pod_in(status: TokenReviewStatus, audience: &str) -> Option<Pod> {
+    // An authenticator that knows nothing of audiences accepts a token without naming any.
+    if !status.authenticated? || !status.audiences?.iter().any(|granted| granted == audience) {
+        return None;
+    }
+    let user = status.user?;
+    let namespace = user.username?.strip_prefix("system:serviceaccount:")?.split_once(':')?.0.to_owned();
+    Some(Pod { namespace, uid: user.extra?.remove("authentication.kubernetes.io/pod-uid")?.pop()? })
+}

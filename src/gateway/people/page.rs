@@ -1,0 +1,84 @@
+//! The frame of every page of ours, and the small pages.
+
+use axum::response::{IntoResponse, Response};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::{
+    HeaderName, StatusCode, Uri,
+    header::{
+        CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, REFRESH, RETRY_AFTER, WWW_AUTHENTICATE,
+        X_CONTENT_TYPE_OPTIONS,
+    },
+};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::access::SIGN_IN;
+
+const STYLE: &str = include_str!("style.css");
+
+/// For everything that we serve ourselves.
+pub const PRIVATE: [(HeaderName, &str); 4] = [
+    (CACHE_CONTROL, "no-store"),
+    (REFERRER_POLICY, "no-referrer"),
+    (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    // A preview is on the same site, so the browser would send our cookie with its <img> and <script>.
+    (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+];
+
+pub fn page(status: StatusCode, title: &str, content: &Markup) -> Response {
+    let style = STANDARD.encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, STYLE.as_bytes()));
+    let policy = format!(
+        "default-src 'none'; style-src 'sha256-{style}'; img-src 'self'; form-action 'self'; base-uri 'none'; \
+         frame-ancestors 'none'"
+    );
+    let document = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · ticketpod" }
+                style { (PreEscaped(STYLE)) }
+            }
+            body { (content) }
+        }
+    };
+    let headers = [(CONTENT_TYPE, "text/html; charset=utf-8".into()), (CONTENT_SECURITY_POLICY, policy)];
+    (status, PRIVATE, headers, document.into_string()).into_response()
+}
+
+fn notice(status: StatusCode, title: &str, content: &Markup) -> Response {
+    page(status, title, &html! { main.notice { p.eyebrow { "ticketpod" } h1 { (title) } (content) } })
+}
+
+pub fn not_found() -> Response {
+    let content = html! { p { "Check the address. A preview goes when its Ticket is deleted." } };
+    notice(StatusCode::NOT_FOUND, "Nothing is here", &content)
+}
+
+/// The same for an address that exists and one that does not.
+pub fn stranger(wanted: &Uri) -> Response {
+    sign_in(wanted.path_and_query().map_or("/", |path| path.as_str()), false)
+}
+
+pub fn sign_in(next: &str, refused: bool) -> Response {
+    let content = html! {
+        @if refused { p.alert role="alert" { "That token is wrong, has expired, or is for another ticket." } }
+        p { "To get a link that signs you in, run " code { "ticketpod open TICKET" } ", or ask someone who can." }
+        form method="post" action=(SIGN_IN) {
+            input type="hidden" name="next" value=(next);
+            label for="token" { "Or enter a token" }
+            input #token type="password" name="token" autocomplete="off" required;
+            button { "Sign in" }
+        }
+    };
+    ([(WWW_AUTHENTICATE, "Bearer")], notice(StatusCode::UNAUTHORIZED, "Sign in", &content)).into_response()
+}
+
+/// Stands in for an app that does not answer, and reloads until it does.
+pub fn unavailable(title: &str, detail: Option<&str>) -> Response {
+    let content = html! {
+        @if let Some(detail) = detail { pre { (detail) } }
+        p.quiet { "This page reloads by itself." }
+    };
+    ([(REFRESH, "3"), (RETRY_AFTER, "3")], notice(StatusCode::SERVICE_UNAVAILABLE, title, &content)).into_response()
+}

@@ -1,0 +1,153 @@
+//! A run's report, files, prompt and transcript, served from the store to those who may see its ticket.
+
+use std::{fmt::Write, sync::Arc};
+
+use axum::{
+    Router,
+    body::Body,
+    extract::{FromRequestParts, Path, Request, State},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use futures::TryStreamExt;
+use http::{
+    header::{CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, CONTENT_TYPE},
+    request::Parts,
+};
+use serde::Deserialize;
+
+use super::{
+    access::{Attempt, Door, SIGN_IN},
+    page,
+    report_page::{self, encode, image_type},
+};
+use crate::{
+    gateway::state::{Gateway, Refusal},
+    protocol::{Entry, Event},
+    store::{Artifacts, Record},
+};
+
+const TEXT: &str = "text/plain; charset=utf-8";
+
+pub fn routes() -> Router<Arc<Gateway>> {
+    Router::new()
+        .route(SIGN_IN, get(sign_in).post(sign_in))
+        .route("/runs/{namespace}/{run}/report", get(report))
+        .route("/runs/{namespace}/{run}/prompt", get(prompt))
+        .route("/runs/{namespace}/{run}/transcript", get(transcript))
+        .route("/runs/{namespace}/{run}/transcript.jsonl", get(raw_transcript))
+        .route("/runs/{namespace}/{run}/files/{name}", get(file))
+        .fallback(async || page::not_found())
+}
+
+#[derive(Deserialize)]
+struct Address {
+    namespace: String,
+    run: String,
+    #[serde(default)]
+    name: String,
+}
+
+async fn find(gateway: &Gateway, namespace: &str, run: &str) -> Result<(Door, Option<Record>), Refusal> {
+    let is_name = |name: &str| {
+        (1..=253).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte))
+    };
+    let record =
+        if is_name(namespace) && is_name(run) { gateway.store.run(namespace, run).record().await? } else { None };
+    let ticket = record.as_ref().and_then(|record| gateway.tickets.get(namespace, &record.ticket));
+    Ok((Door::report(record.as_ref().map(|record| record.ticket_uid.clone()).unwrap_or_default(), ticket), record))
+}
+
+/// A grant belongs to one ticket, which the page that the visitor is going to tells us.
+async fn sign_in(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Response, Refusal> {
+    let attempt = Attempt::read(request).await;
+    let mut segments = attempt.next.strip_prefix("/runs/").unwrap_or_default().split('/');
+    let (door, _) = find(&gateway, segments.next().unwrap_or_default(), segments.next().unwrap_or_default()).await?;
+    Ok(door.sign_in(&gateway, &attempt).await)
+}
+
+/// A request for a run that exists, from someone who may see it.
+struct Visit {
+    gateway: Arc<Gateway>,
+    address: Address,
+    record: Record,
+}
+
+impl FromRequestParts<Arc<Gateway>> for Visit {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Response> {
+        let Path(address) = Path::<Address>::from_request_parts(parts, gateway).await.map_err(|_| page::not_found())?;
+        let (door, record) = find(gateway, &address.namespace, &address.run).await.map_err(Refusal::into_response)?;
+        if !door.admits(gateway, &parts.headers) {
+            return Err(page::stranger(&parts.uri));
+        }
+        Ok(Self { gateway: gateway.clone(), address, record: record.ok_or_else(page::not_found)? })
+    }
+}
+
+impl Visit {
+    fn artifacts(&self) -> Artifacts<'_> {
+        self.gateway.store.run(&self.address.namespace, &self.address.run)
+    }
+}
+
+/// What an agent wrote. A browser that showed it anyway would run nothing in it.
+fn untrusted(kind: &str, body: Body) -> Response {
+    (page::PRIVATE, [(CONTENT_TYPE, kind), (CONTENT_SECURITY_POLICY, "sandbox")], body).into_response()
+}
+
+async fn report(visit: Visit) -> Result<Response, Refusal> {
+    let artifacts = visit.artifacts();
+    let (report, files) = tokio::try_join!(artifacts.report(), artifacts.files())?;
+    let run = visit.gateway.runs.get(&visit.address.namespace, &visit.address.run);
+    let status = run.as_ref().and_then(|run| run.status.as_ref());
+    Ok(report_page::render(&visit.address.run, &visit.record, report.as_ref(), status, &files))
+}
+
+async fn prompt(visit: Visit) -> Result<Response, Refusal> {
+    Ok(visit.artifacts().prompt().await?.map_or_else(page::not_found, |text| untrusted(TEXT, Body::from_stream(text))))
+}
+
+async fn file(visit: Visit) -> Result<Response, Refusal> {
+    let name = &visit.address.name;
+    let Some(content) = visit.artifacts().file(name).await? else { return Ok(page::not_found()) };
+    let body = Body::from_stream(content);
+    if let Some(kind) = image_type(name) {
+        return Ok(untrusted(kind, body));
+    }
+    let download = [(CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{}", encode(name)))];
+    Ok((download, untrusted("application/octet-stream", body)).into_response())
+}
+
+async fn raw_transcript(visit: Visit) -> Result<Response, Refusal> {
+    Ok(untrusted(TEXT, Body::from_stream(visit.artifacts().transcript().await?)))
+}
+
+async fn transcript(visit: Visit) -> Result<Response, Refusal> {
+    Ok(untrusted(TEXT, Body::from_stream(visit.artifacts().transcript().await?.map_ok(|part| readable(&part)))))
+}
+
+fn readable(part: &[u8]) -> String {
+    let mut shown = String::new();
+    for line in String::from_utf8_lossy(part).lines() {
+        let Ok(Entry { at, event }) = serde_json::from_str(line) else {
+            shown.extend([line, "\n"]);
+            continue;
+        };
+        let (label, text) = match event {
+            Event::Session { id } => ("session", id),
+            Event::Message { text, .. } => ("agent", text),
+            Event::ToolCall { tool, input, .. } => ("tool", format!("{tool} {input}")),
+            Event::ToolResult { output, failed, .. } => (if failed { "failed" } else { "result" }, output),
+            Event::Output { text } => ("output", text),
+            Event::Error { text } => ("error", text),
+            Event::Notice { text } => ("runner", text),
+        };
+        let text = text.trim_end().replace('\n', "\n                 ");
+        // Writing to a String cannot fail.
+        let _ = writeln!(shown, "{} {label:<7} {text}", at.strftime("%H:%M:%S"));
+    }
+    shown
+}

@@ -1,0 +1,51 @@
+//! The listener for pods and the operator: it says who calls, and passes the request on.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::Request,
+    response::{IntoResponse, Response},
+};
+use http::Method;
+use tokio::net::TcpListener;
+use tower::ServiceExt;
+
+use super::{
+    assignments, egress, git, identity, listener, model, runs,
+    state::{Gateway, Refusal},
+};
+
+struct Routes {
+    gateway: Arc<Gateway>,
+    pods: Router,
+    operator: Router,
+}
+
+pub async fn serve(gateway: Arc<Gateway>, socket: TcpListener) {
+    let pods = assignments::routes().merge(runs::pod_routes()).merge(git::pod_routes()).merge(model::pod_routes());
+    let operator = runs::operator_routes().merge(git::operator_routes());
+    let (pods, operator) = (pods.with_state(gateway.clone()), operator.with_state(gateway.clone()));
+    let routes = Arc::new(Routes { gateway, pods, operator });
+    listener::serve(socket, move |request, _| {
+        let routes = routes.clone();
+        async move { routes.answer(request).await.into_response() }
+    })
+    .await;
+}
+
+impl Routes {
+    async fn answer(&self, mut request: Request) -> Result<Response, Refusal> {
+        let proxied = request.method() == Method::CONNECT || request.uri().authority().is_some();
+        if !proxied && request.uri().path().starts_with("/operator/") {
+            identity::operator(&self.gateway, request.headers())?;
+            return Ok(self.operator.clone().oneshot(request).await.into_response());
+        }
+        let caller = identity::container(&self.gateway, request.headers()).await?;
+        request.extensions_mut().insert(caller.clone());
+        if proxied {
+            return egress::proxy(self.gateway.clone(), caller, request).await;
+        }
+        Ok(self.pods.clone().oneshot(request).await.into_response())
+    }
+}
