@@ -48,13 +48,16 @@ impl Open {
                 )?;
                 (site, Some(format!("/runs/{}/{run}/report", namespace_of(&ticket))))
             }
+            // The address outlasts the app, so it does not show that there is something to open.
+            _ if !conditions::is_true(&status.conditions, conditions::PREVIEW_READY) => {
+                bail!("{} has no preview to open. {}", self.ticket, why_not(status))
+            }
             Some(preview) => (preview, None),
-            None if conditions::is_true(&status.conditions, conditions::PREVIEW_READY) => {
+            None => {
                 let forward = Forward::bind(cluster, &ticket).await?;
                 self.show(&forward.url()?);
                 return forward.serve().await;
             }
-            None => bail!("{} has no preview to open. {}", self.ticket, why_not(status)),
         };
 
         let mut link = site.join("/.ticketpod/sign-in")?;

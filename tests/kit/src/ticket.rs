@@ -108,7 +108,7 @@ impl TicketHandle<'_> {
 
     /// What `ticketpod open --print` prints, once there is a preview.
     pub async fn link(&self) -> String {
-        self.preview_url().await;
+        self.condition(conditions::PREVIEW_READY).await;
         self.world.ticketpod(&["open", &self.name, "--print"]).await.succeeded()
     }
 
