@@ -22,7 +22,8 @@ pub async fn sample(world: &World, image: &str, branch: &str) -> Sample {
     }
     let mut agents = Vec::new();
     for name in &names {
-        agents.push(Span::read(&log(world, name).await));
+        let log = log(world, name).await;
+        agents.push(Span::read(log.lines().find_map(|line| line.strip_prefix("clocks: ")).unwrap_or(&log)));
     }
     Sample { applied, agents }
 }
@@ -42,7 +43,7 @@ fn job(world: &World, image: &str, name: &str, stage: &str, branch: &str) -> Val
            --config user.name=bot --config user.email=bot@example.com {} /work/app
          cd /work/app
          {WORK}
-         echo \"$clocks\"
+         echo \"clocks: $clocks\"
          {deliver}",
         world.repo().url()
     );
