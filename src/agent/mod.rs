@@ -1,11 +1,29 @@
 //! Agent CLIs: how each is configured and started, and how its output becomes our transcript.
 
+mod claude;
+mod codex;
+mod command;
+mod gemini;
+mod home;
+mod hooks;
+mod opencode;
+mod stream;
+#[cfg(test)]
+mod tests;
+
 use std::{collections::BTreeMap, path::Path};
+
+use serde_json::{Value, json};
 
 use crate::{
     api::Cli,
     protocol::{AgentOrder, Event},
 };
+
+/// A tool may wait on a long build or on a person. The run's own timeouts end one that hangs.
+const TOOL_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
+/// Long enough for an MCP server that is downloaded as it starts.
+const MCP_START_SECONDS: u64 = 120;
 
 /// What the runner knows when it starts an agent.
 pub struct Launch<'a> {
@@ -62,8 +80,45 @@ pub trait Driver: Send {
     }
 }
 
-mod command;
+pub fn driver(cli: Cli) -> Box<dyn Driver> {
+    match cli {
+        Cli::Claude => Box::new(claude::Claude::default()),
+        Cli::Codex => Box::new(codex::Codex::default()),
+        Cli::Opencode => Box::new(opencode::OpenCode::default()),
+        Cli::Gemini => Box::new(gemini::Gemini::default()),
+        Cli::Command => Box::new(command::Command),
+    }
+}
 
-pub fn driver(_cli: Cli) -> Box<dyn Driver> {
-    Box::new(command::Command)
+impl Invocation {
+    fn new(program: &str, args: &[&str]) -> Self {
+        Self { program: program.into(), args: args.iter().map(|arg| (*arg).into()).collect(), env: BTreeMap::new() }
+    }
+
+    /// Adds a flag and its value, if there is a value.
+    fn option(mut self, flag: &str, value: Option<&str>) -> Self {
+        self.args.extend(value.into_iter().flat_map(|value| [flag.into(), value.into()]));
+        self
+    }
+
+    fn env(mut self, variables: &[(&str, &str)]) -> Self {
+        self.env.extend(variables.iter().map(|(name, value)| ((*name).into(), (*value).into())));
+        self
+    }
+}
+
+impl Launch<'_> {
+    /// The MCP servers by name, in a CLI's own form. `stdio` is given the program, its arguments and its variables;
+    /// `http`, the address and the headers.
+    fn mcp_table(&self, stdio: fn(&str, &[String], Value) -> Value, http: fn(&str, Value) -> Value) -> Value {
+        let entry = |server: &Mcp| match &server.transport {
+            McpTransport::Stdio { command, env } => {
+                command.split_first().map(|(program, args)| stdio(program, args, json!(env)))
+            }
+            McpTransport::Http { url } => Some(http(url, json!({"Authorization": format!("Bearer {}", self.key)}))),
+        };
+        Value::Object(
+            self.mcp_servers.iter().filter_map(|server| Some((server.name.clone(), entry(server)?))).collect(),
+        )
+    }
 }

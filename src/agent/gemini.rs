@@ -1,0 +1,79 @@
+//! Gemini CLI.
+
+use serde_json::json;
+
+use super::{
+    Driver, Invocation, Launch, TOOL_TIMEOUT_SECONDS,
+    stream::{self, text},
+};
+use crate::protocol::Event;
+
+/// With no model named, the CLI spends a request on choosing one for each prompt.
+pub const DEFAULT_MODEL: &str = "gemini-2.5-pro";
+
+#[derive(Default)]
+pub struct Gemini {
+    /// The pieces of a message so far.
+    said: String,
+}
+
+impl Driver for Gemini {
+    fn prepare(&self, launch: &Launch) -> std::io::Result<Invocation> {
+        let skills = launch.write_instructions_with_skills(".gemini/GEMINI.md")?;
+        let settings = json!({
+            "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": false}},
+            "privacy": {"usageStatisticsEnabled": false},
+            "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
+            "advanced": {"ignoreLocalEnv": true},
+            "context": {"includeDirectories": [skills]},
+            "hooksConfig": {"enabled": false},
+            "skills": {"enabled": false},
+            "experimental": {"enableAgents": false},
+            "tools": {"shell": {"inactivityTimeout": TOOL_TIMEOUT_SECONDS}},
+            "mcpServers": launch.mcp_table(
+                |program, args, env| json!({"command": program, "args": args, "env": env}),
+                |url, headers| json!({"httpUrl": url, "headers": headers}),
+            ),
+        });
+        launch.write(".gemini/settings.json", settings.to_string())?;
+        Ok(Invocation::new("gemini", &["--output-format", "stream-json", "--approval-mode", "yolo", "--skip-trust"])
+            .option("--model", Some(launch.order.model.as_deref().unwrap_or(DEFAULT_MODEL)))
+            .option("--resume", launch.resume)
+            .env(&[
+                ("GOOGLE_GEMINI_BASE_URL", launch.model_url),
+                ("GEMINI_API_KEY", launch.key),
+                ("GEMINI_CLI_TRUST_WORKSPACE", "false"),
+                ("GEMINI_CLI_NO_RELAUNCH", "true"),
+            ]))
+    }
+
+    fn read(&mut self, line: &str) -> Vec<Event> {
+        let events = stream::events(line, |kind, event| match kind {
+            "init" => vec![Event::Session { id: text(&event["session_id"]) }],
+            "message" if event["role"] == "assistant" => {
+                self.said.push_str(&text(&event["content"]));
+                Vec::new()
+            }
+            "tool_use" => vec![Event::ToolCall {
+                id: text(&event["tool_id"]),
+                tool: text(&event["tool_name"]),
+                input: event["parameters"].clone(),
+                parent: None,
+            }],
+            "tool_result" => vec![Event::ToolResult {
+                id: text(&event["tool_id"]),
+                output: text(event.pointer("/error/message").unwrap_or(&event["output"])),
+                failed: event["status"] != "success",
+            }],
+            "error" => vec![Event::Error { text: text(&event["message"]) }],
+            "result" if event["status"] != "success" => vec![Event::Error { text: text(&event["error"]["message"]) }],
+            _ => Vec::new(),
+        });
+        if events.is_empty() { events } else { self.finish().into_iter().chain(events).collect() }
+    }
+
+    fn finish(&mut self) -> Vec<Event> {
+        let text = std::mem::take(&mut self.said);
+        if text.is_empty() { Vec::new() } else { vec![Event::Message { text, parent: None }] }
+    }
+}
