@@ -1,0 +1,161 @@
+//! Carries an allowed connection or request to its destination.
+
+use std::{fmt::Display, net::SocketAddr, time::Duration};
+
+use axum::{body::Body, extract::Request, response::Response};
+use futures::{StreamExt, stream::FuturesUnordered};
+use http::{HeaderMap, HeaderName, StatusCode, header};
+use hyper::upgrade;
+use hyper_util::{client::proxy::matcher::Intercept, rt::TokioIo};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpStream, lookup_host},
+    sync::OwnedSemaphorePermit,
+    time::{sleep, timeout},
+};
+
+use super::{
+    forbidden,
+    rules::{Destination, Reach},
+};
+use crate::gateway::state::Refusal;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long one address is tried alone, before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(250);
+const ANSWER_TIMEOUT: Duration = Duration::from_mins(5);
+/// Frees the connections of a pod that vanished without closing them.
+const LIFETIME: Duration = Duration::from_hours(6);
+
+/// A connection to a destination, or to the outbound proxy that leads there.
+pub struct Link {
+    destination: Destination,
+    proxy: Option<Intercept>,
+    stream: TcpStream,
+    place: OwnedSemaphorePermit,
+}
+
+impl Link {
+    pub async fn open(
+        destination: &Destination,
+        reach: Reach,
+        proxy: Option<Intercept>,
+        place: OwnedSemaphorePermit,
+    ) -> Result<Self, Refusal> {
+        let (peer, reach) = match proxy.as_ref().map(Intercept::uri) {
+            None => (destination.clone(), reach),
+            Some(uri) if uri.scheme_str() == Some("http") => {
+                (Destination::new(uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80)), Reach::Any)
+            }
+            Some(_) => return Err(failed(destination, "the chart's egress.proxy must be an http:// address")),
+        };
+        let stream = timeout(CONNECT_TIMEOUT, connect(&peer, reach)).await.map_err(|error| failed(&peer, error))??;
+        stream.set_nodelay(true).map_err(|error| failed(&peer, error))?;
+        Ok(Self { destination: destination.clone(), proxy, stream, place })
+    }
+
+    pub async fn tunnel(self, request: Request) -> Result<Response, Refusal> {
+        let Self { destination, proxy, stream, place } = self;
+        let Some(proxy) = proxy else { return Ok(splice(request, stream, place)) };
+        let onward = Request::connect(destination.to_string()).header(header::HOST, destination.to_string());
+        let onward = onward.body(Body::empty()).map_err(|error| failed(&destination, error))?;
+        let response = exchange(stream, Some(&proxy), onward, ()).await.map_err(|error| failed(&destination, error))?;
+        if !response.status().is_success() {
+            return Err(failed(&destination, format!("the outbound proxy answered {}", response.status())));
+        }
+        let stream = upgrade::on(response).await.map_err(|error| failed(&destination, error))?;
+        Ok(splice(request, TokioIo::new(stream), place))
+    }
+
+    pub async fn forward(self, request: Request) -> Result<Response, Refusal> {
+        let Self { destination, proxy, stream, place } = self;
+        let send = async {
+            let (mut parts, body) = request.into_parts();
+            strip(&mut parts.headers);
+            // A Host header of the pod's choosing would select another site at the same address.
+            let authority = destination.to_string();
+            let authority = authority.strip_suffix(":80").unwrap_or(&authority);
+            parts.headers.insert(header::HOST, authority.parse()?);
+            let origin = if proxy.is_some() { format!("http://{authority}") } else { String::new() };
+            let query = parts.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+            parts.uri = format!("{origin}{}{query}", parts.uri.path()).parse()?;
+            exchange(stream, proxy.as_ref(), Request::from_parts(parts, body), place).await
+        };
+        let mut response = send.await.map_err(|error| failed(&destination, error))?;
+        strip(response.headers_mut());
+        Ok(response)
+    }
+}
+
+fn failed(destination: &Destination, error: impl Display) -> Refusal {
+    Refusal(StatusCode::BAD_GATEWAY, format!("{destination} cannot be reached: {error}"))
+}
+
+/// Resolves once, so that the address that was checked is the one connected to.
+async fn connect(peer: &Destination, reach: Reach) -> Result<TcpStream, Refusal> {
+    let resolved = lookup_host((peer.host.as_str(), peer.port)).await.map_err(|error| failed(peer, error))?;
+    let attempt = |(address, turn): (SocketAddr, u32)| async move {
+        if turn > 0 {
+            sleep(HEAD_START * turn).await;
+        }
+        TcpStream::connect(address).await
+    };
+    let mut attempts: FuturesUnordered<_> =
+        resolved.filter(|address| reach.covers(address.ip())).zip(0..).map(attempt).collect();
+    let mut refusal = forbidden(peer, "has no public address, and only its domain is on the allow-list");
+    while let Some(outcome) = attempts.next().await {
+        match outcome {
+            Ok(stream) => return Ok(stream),
+            Err(error) => refusal = failed(peer, error),
+        }
+    }
+    Err(refusal)
+}
+
+/// Sends one request. `held` is dropped when the connection ends.
+async fn exchange(
+    stream: TcpStream,
+    proxy: Option<&Intercept>,
+    mut request: Request,
+    held: impl Send + 'static,
+) -> anyhow::Result<Response> {
+    if let Some(credentials) = proxy.and_then(Intercept::basic_auth) {
+        request.headers_mut().insert(header::PROXY_AUTHORIZATION, credentials.clone());
+    }
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(async move {
+        let _held = held;
+        timeout(LIFETIME, connection.with_upgrades()).await
+    });
+    Ok(timeout(ANSWER_TIMEOUT, sender.send_request(request)).await??.map(Body::new))
+}
+
+/// The answer to a `CONNECT`, after which bytes flow both ways.
+fn splice(
+    request: Request,
+    mut outside: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    place: OwnedSemaphorePermit,
+) -> Response {
+    const BUFFER: usize = 32 << 10;
+    tokio::spawn(timeout(LIFETIME, async move {
+        let _place = place;
+        let mut inside = TokioIo::new(upgrade::on(request).await?);
+        anyhow::Ok(tokio::io::copy_bidirectional_with_sizes(&mut inside, &mut outside, BUFFER, BUFFER).await?)
+    }));
+    Response::default()
+}
+
+/// Removes our own headers, and those that belong to one hop.
+fn strip(headers: &mut HeaderMap) {
+    let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let listed = listed.flat_map(|names| names.split(',')).filter_map(|name| name.trim().parse::<HeaderName>().ok());
+    let fixed = headers.keys().filter(|name| {
+        let name = name.as_str();
+        name.starts_with("x-ticketpod-")
+            || name.starts_with("proxy-")
+            || ["connection", "keep-alive", "te", "trailer", "upgrade"].contains(&name)
+    });
+    for name in listed.chain(fixed.cloned()).collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
