@@ -1,50 +1,138 @@
-//! Git for pods, served from mirrors, and what those mirrors know.
+//! Git for pods, served from mirrors, and what those mirrors know. Only this file knows Kubernetes.
 
-use std::{path::PathBuf, sync::Arc};
+mod command;
+mod facts;
+mod lfs;
+mod memo;
+mod mirror;
+mod policy;
+mod push;
+mod repositories;
+mod serve;
+mod submodules;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod upstream;
+mod wire;
 
-use axum::Router;
+use std::sync::Arc;
 
-use super::state::Gateway;
-use crate::{
-    api::{BranchStatus, CommitSha, Problem, Project},
-    protocol::{File, SurveyedTicket},
+use axum::{
+    Extension, Json, Router,
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+    routing::{any, post},
 };
+use futures::FutureExt;
+use http::StatusCode;
+use kube::ResourceExt;
+use tokio::time::timeout;
 
-pub struct Mirrors;
-
-impl Mirrors {
-    pub fn new(_root: PathBuf) -> Self {
-        Self
-    }
-}
+pub use self::repositories::Mirrors;
+use self::{
+    policy::Standing,
+    repositories::Repositories,
+    serve::Visit,
+    upstream::{API_UNREACHABLE, REQUEST_DEADLINE, Token},
+};
+use super::state::{Caller, Gateway, Refusal};
+use crate::{
+    api::{BranchStatus, CommitSha, Problem, Project, Ticket},
+    cluster::{api_beside, credential, namespace_of},
+    protocol::{Ancestry, File, Survey, SurveyedTicket},
+};
 
 /// `/git/…`
 pub fn pod_routes() -> Router<Arc<Gateway>> {
-    Router::new()
+    Router::new().route("/git/{*rest}", any(serve_pod))
 }
 
 /// `/operator/survey` and `/operator/ancestry`
 pub fn operator_routes() -> Router<Arc<Gateway>> {
-    Router::new()
+    Router::new().route("/operator/survey", post(survey)).route("/operator/ancestry", post(ancestry))
 }
 
 /// The ticket's branches as the mirrors hold them, with no call to the code host unless a mirror is missing.
-/// Every push that was acknowledged is in it.
+/// Every push that this replica acknowledged is in it.
 pub async fn branches(
-    _gateway: &Gateway,
-    _project: &Project,
-    _ticket: &SurveyedTicket,
+    gateway: &Gateway,
+    project: &Project,
+    ticket: &SurveyedTicket,
 ) -> Result<Vec<BranchStatus>, Problem> {
-    Err(Problem::new("Unwritten", "unwritten"))
+    repositories(gateway, project).branches(Some(ticket)).await
 }
 
 /// The regular files at or under `paths` in a commit, by their path from the repository's root.
 pub async fn files(
-    _gateway: &Gateway,
-    _project: &Project,
-    _repository: &str,
-    _commit: &CommitSha,
-    _paths: &[String],
+    gateway: &Gateway,
+    project: &Project,
+    repository: &str,
+    commit: &CommitSha,
+    paths: &[String],
 ) -> Result<Arc<Vec<File>>, Problem> {
-    Err(Problem::new("Unwritten", "unwritten"))
+    repositories(gateway, project).files(repository, commit, paths).await
+}
+
+fn repositories<'a>(gateway: &'a Gateway, project: &'a Project) -> Repositories<'a> {
+    let (client, namespace) = (gateway.client.clone(), namespace_of(project).to_owned());
+    let secret_name = project.spec.code_host.secret_ref.name.clone();
+    let owner = format!("{namespace}/{}/{}", project.name_any(), project.uid().unwrap_or_default());
+    let name = secret_name.clone();
+    let read = async move {
+        let read = timeout(REQUEST_DEADLINE, credential(&client, &namespace, &name, &["token"]));
+        Ok(read.await.map_err(api_unreachable)??.value)
+    };
+    Repositories {
+        mirrors: &gateway.mirrors,
+        owner,
+        project: &project.spec,
+        egress: &gateway.settings.egress,
+        http: &gateway.http,
+        token: Token { secret_name, value: read.boxed().shared() },
+    }
+}
+
+fn api_unreachable(error: impl std::fmt::Display) -> Problem {
+    Problem::new(API_UNREACHABLE, format!("The Kubernetes API cannot be reached just now: {error}"))
+}
+
+async fn serve_pod(
+    State(gateway): State<Arc<Gateway>>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let run = caller.live_run(&gateway).map(|run| run.name_any());
+    let standing = Standing { slot: caller.slot, has_live_run: run.is_some(), ticket: caller.ticket.clone() };
+    let live_standing = live_standing(gateway.client.clone(), caller.clone(), run).boxed();
+    Visit { repositories: repositories(&gateway, &caller.project), standing, live_standing }.serve(request).await
+}
+
+async fn live_standing(client: kube::Client, caller: Caller, run: Option<String>) -> Result<Standing, Problem> {
+    let (tickets, name) = (api_beside::<Ticket>(&client, &*caller.ticket), caller.ticket.name_any());
+    let ticket = timeout(REQUEST_DEADLINE, tickets.get_opt(&name)).await.map_err(api_unreachable)?;
+    let ticket = ticket.map_err(api_unreachable)?.ok_or_else(|| policy::refused("the ticket was deleted"))?;
+    let has_live_run = run.is_some() && caller.run_in(&ticket) == run.as_deref();
+    Ok(Standing { slot: caller.slot, has_live_run, ticket: Arc::new(ticket) })
+}
+
+fn cached_project(gateway: &Gateway, namespace: &str, name: &str) -> Result<Arc<Project>, Refusal> {
+    gateway.projects.get(namespace, name).ok_or_else(|| {
+        Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("The gateway has not yet seen Project {namespace}/{name}."))
+    })
+}
+
+fn answer(outcome: Result<impl serde::Serialize, Problem>) -> Response {
+    outcome.map(Json).map_err(|problem| (StatusCode::UNPROCESSABLE_ENTITY, Json(problem))).into_response()
+}
+
+async fn survey(State(gateway): State<Arc<Gateway>>, Json(survey): Json<Survey>) -> Result<Response, Refusal> {
+    let project = cached_project(&gateway, &survey.namespace, &survey.project)?;
+    Ok(answer(repositories(&gateway, &project).survey(survey.ticket.as_ref()).await))
+}
+
+async fn ancestry(State(gateway): State<Arc<Gateway>>, Json(asked): Json<Ancestry>) -> Result<Response, Refusal> {
+    let project = cached_project(&gateway, &asked.namespace, &asked.project)?;
+    let source = repositories(&gateway, &project).named(&asked.repository);
+    Ok(answer(async { facts::is_deployed(&source?, &asked.commit, &asked.deployed).await }.await))
 }
