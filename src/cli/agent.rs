@@ -1,11 +1,130 @@
 //! The commands that an agent calls from inside its run.
 
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf, absolute},
+};
+
+use anyhow::{Context, anyhow, ensure};
+
+use crate::{
+    api::Verdict,
+    protocol::{MAX_REPORT, Report},
+    runner::tools::{
+        Connection, Request,
+        lists::{self, Fields},
+    },
+};
+
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Ends the run with a verdict
-    Report,
+    /// Ends an agent's run with a verdict
+    #[command(after_help = "Each list is a file in JSON or YAML, or - for stdin.")]
+    Report(Box<ReportArguments>),
+    /// Asks a person a question, which ends an agent's run until the answer comes
+    Ask {
+        #[arg(allow_hyphen_values = true)]
+        question: String,
+        /// Keeps the run alive and prints the answer, such as a second factor
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Keeps files as artifacts of an agent's run
+    Attach {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// A name in place of the file's own
+        #[arg(long)]
+        name: Option<String>,
+    },
 }
 
-pub fn run(_command: Command) -> anyhow::Result<()> {
-    anyhow::bail!("unwritten")
+#[derive(clap::Args)]
+pub struct ReportArguments {
+    /// pass, fail or blocked
+    #[arg(value_parser = |word: &str| word.parse::<Verdict>().map_err(|_| "write pass, fail or blocked"))]
+    verdict: Verdict,
+    /// What you did or found
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    summary: String,
+    /// A list of {severity: P0 to P3, message, file, line, repository}
+    #[arg(long, value_name = "FILE")]
+    findings: Option<PathBuf>,
+    /// The stage's document, in Markdown
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// A list of {id, met, evidence, screenshots}, one for each acceptance criterion
+    #[arg(long, value_name = "FILE")]
+    criteria: Option<PathBuf>,
+    /// A list of {id, changed, reason}, one for each finding or comment that you were given
+    #[arg(long, value_name = "FILE")]
+    responses: Option<PathBuf>,
+    /// A list of {id, text}: the cases of a test plan
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+    /// A list of {id, met, evidence, screenshots}, one for each test case; screenshots are paths of PNG or JPEG files
+    #[arg(long, value_name = "FILE")]
+    cases: Option<PathBuf>,
+}
+
+pub fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Report(arguments) => println!("{}", Connection::open()?.call(&arguments.request()?)?),
+        Command::Ask { question, wait } => println!("{}", Connection::open()?.call(&Request::Ask { question, wait })?),
+        Command::Attach { files, name } => {
+            ensure!(name.is_none() || files.len() == 1, "--name goes with one file: attach each on its own");
+            for file in files {
+                println!(
+                    "{}",
+                    Connection::open()?.call(&Request::Attach { path: absolute(file)?, name: name.clone() })?
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+const STDIN: &str = "-";
+
+impl ReportArguments {
+    fn request(&self) -> anyhow::Result<Request> {
+        let files = [&self.findings, &self.output, &self.criteria, &self.responses, &self.plan, &self.cases];
+        let from_stdin = files.into_iter().flatten().filter(|path| path.as_os_str() == STDIN).count();
+        ensure!(from_stdin <= 1, "only one file can be stdin: write the others under $TICKETPOD_SCRATCH");
+        let output = self.output.as_deref().map(read).transpose().context("--output")?;
+        let report = Report {
+            output: output.filter(|text| !text.trim().is_empty()),
+            findings: list("--findings", self.findings.as_deref(), lists::finding)?,
+            criteria: list("--criteria", self.criteria.as_deref(), lists::evidence)?,
+            responses: list("--responses", self.responses.as_deref(), lists::response)?,
+            plan: list("--plan", self.plan.as_deref(), lists::case)?,
+            cases: list("--cases", self.cases.as_deref(), lists::evidence)?,
+            ..Report::new(self.verdict, &self.summary)
+        };
+        let mut folders = vec![std::env::current_dir()?];
+        for file in self.cases.iter().chain(&self.criteria) {
+            folders.push(absolute(file)?.with_file_name(""));
+        }
+        Ok(Request::Report { report: Box::new(report), folders })
+    }
+}
+
+fn list<T>(flag: &str, path: Option<&Path>, entry: fn(&Fields) -> Result<T, String>) -> anyhow::Result<Vec<T>> {
+    let Some(path) = path else { return Ok(Vec::new()) };
+    lists::parse(&read(path).context(flag.to_owned())?, entry).map_err(|error| anyhow!("{flag}: {error}"))
+}
+
+fn read(path: &Path) -> anyhow::Result<String> {
+    let unreadable = || format!("cannot read the file {}", crate::api::text::cut(&path.to_string_lossy(), 200));
+    let source: Box<dyn Read> = if path.as_os_str() == STDIN {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(File::open(path).with_context(unreadable)?)
+    };
+    let mut bytes = Vec::new();
+    source.take(MAX_REPORT as u64 + 1).read_to_end(&mut bytes).with_context(unreadable)?;
+    ensure!(bytes.len() <= MAX_REPORT, "the file is over {} MB: shorten it, and attach the rest", MAX_REPORT >> 20);
+    ensure!(!bytes.contains(&0), "the file is not UTF-8 text: save it as that");
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }

@@ -1,0 +1,49 @@
+//! Who listens on a port. The pod's containers share a network, so an answer there need not be the app's.
+
+use std::{collections::BTreeSet, fs, path::PathBuf};
+
+use crate::runner::process;
+
+pub enum Holder {
+    Nobody,
+    Us,
+    Other,
+}
+
+pub fn holder(port: u16) -> Holder {
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| fs::read_to_string(table).unwrap_or_default());
+    let inodes = tables.iter().flat_map(|table| table.lines()).filter_map(|line| listener_in(line, port));
+    let mut sockets: BTreeSet<_> = inodes.map(|inode| PathBuf::from(format!("socket:[{inode}]"))).collect();
+    if sockets.is_empty() {
+        return Holder::Nobody;
+    }
+    for pid in process::descendants() {
+        for file in fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten() {
+            sockets.remove(&fs::read_link(file.path()).unwrap_or_default());
+        }
+    }
+    if sockets.is_empty() { Holder::Us } else { Holder::Other }
+}
+
+/// The inode in a line of the kernel's table, if that socket listens on `port`.
+fn listener_in(line: &str, port: u16) -> Option<&str> {
+    const LISTENING: &str = "0A";
+    let columns: Vec<_> = line.split_whitespace().collect();
+    let local = u16::from_str_radix(columns.get(1)?.rsplit_once(':')?.1, 16).ok()?;
+    (local == port && *columns.get(3)? == LISTENING).then_some(*columns.get(9)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::api::seeded())]
+
+        #[test]
+        fn only_a_listener_on_the_port_counts(port in 2999u16..3002, state in 9u8..12, address in "[0-9A-F]{8}|[0-9A-F]{32}") {
+            let line = format!("  0: {address}:{port:04X} 00000000:0BB8 {state:02X} 0:0 00:0 0  1000  0 4242 1 0");
+            prop_assert_eq!(super::listener_in(&line, 3000), (port == 3000 && state == 10).then_some("4242"));
+        }
+    }
+}

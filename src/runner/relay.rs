@@ -1,0 +1,99 @@
+//! What the runner's two proxies share: serving connections, and passing a request on with its upgrade.
+
+use std::{convert::Infallible, time::Duration};
+
+use axum::{body::Body, response::IntoResponse};
+use http::{HeaderMap, Method, Request, Response, StatusCode, header};
+use hyper::body::Incoming;
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+};
+use tokio::net::TcpListener;
+
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub type Client = legacy::Client<HttpConnector, Body>;
+
+pub fn client() -> Client {
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    // A peer whose node vanished sends no reset.
+    connector.set_keepalive(Some(Duration::from_secs(15)));
+    connector.set_keepalive_interval(Some(Duration::from_secs(5)));
+    connector.set_keepalive_retries(Some(3));
+    // Node closes an idle connection after five seconds, and a request that meets the closing is lost.
+    let idle = Duration::from_secs(4);
+    legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).pool_idle_timeout(idle).build(connector)
+}
+
+pub async fn serve<F>(listener: TcpListener, handle: impl Fn(Request<Body>) -> F + Clone + Send + 'static)
+where
+    F: Future<Output = Response<Body>> + Send + 'static,
+{
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of file descriptors, most likely.
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let _ = stream.set_nodelay(true);
+        let handle = handle.clone();
+        let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+            let response = handle(request.map(Body::new));
+            async move { Ok::<_, Infallible>(response.await) }
+        });
+        let connection = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+        tokio::spawn(connection.with_upgrades());
+    }
+}
+
+/// Points a request at `authority`. Its Host header stays as it is.
+pub fn aim(request: &mut Request<Body>, authority: &str) -> anyhow::Result<()> {
+    let path = request.uri().path_and_query().map_or("/", http::uri::PathAndQuery::as_str);
+    *request.uri_mut() = format!("http://{authority}{path}").parse()?;
+    Ok(())
+}
+
+/// Passes a request on with `send`. If the answer opens a tunnel or a WebSocket, joins the two connections.
+pub async fn pass<F>(
+    mut request: Request<Body>,
+    send: impl FnOnce(Request<Body>) -> F,
+) -> anyhow::Result<Response<Body>>
+where
+    F: Future<Output = anyhow::Result<Response<Incoming>>>,
+{
+    let tunnel = request.method() == Method::CONNECT;
+    let near = hyper::upgrade::on(&mut request);
+    *request.version_mut() = http::Version::HTTP_11;
+    drop_connection_headers(request.headers_mut());
+    let mut response = send(request).await?;
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS || (tunnel && response.status().is_success()) {
+        let far = hyper::upgrade::on(&mut response);
+        tokio::spawn(async move {
+            if let Ok((near, far)) = tokio::try_join!(near, far) {
+                let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut TokioIo::new(far)).await;
+            }
+        });
+    }
+    *response.version_mut() = http::Version::HTTP_11;
+    drop_connection_headers(response.headers_mut());
+    Ok(response.map(Body::new))
+}
+
+fn drop_connection_headers(headers: &mut HeaderMap) {
+    if !headers.contains_key(header::UPGRADE) {
+        headers.remove(header::CONNECTION);
+    }
+    headers.remove("keep-alive");
+    headers.remove("proxy-connection");
+}
+
+pub fn plain(status: StatusCode, text: impl Into<String>) -> Response<Body> {
+    (status, text.into()).into_response()
+}
+
+pub fn is_key(given: &[u8], key: &str) -> bool {
+    aws_lc_rs::constant_time::verify_slices_are_equal(given, key.as_bytes()).is_ok()
+}

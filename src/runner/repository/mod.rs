@@ -1,0 +1,153 @@
+//! The container's worktrees: cloning them and bringing them to a commit.
+
+mod branch;
+pub mod dev;
+mod git;
+mod leftovers;
+pub mod setup;
+
+use std::fs;
+
+pub use self::git::Repository;
+use super::{disk_fault, places, site::Site};
+use crate::api::{Fault, FaultKind, RepositoryCommit, Role};
+
+/// Does now what would otherwise delay the next run.
+pub async fn prepare_ahead(site: &Site<'_>) -> Result<(), Fault> {
+    let repositories = Repository::all(site)?;
+    let role = site.runner.slot.role;
+    // Once dev has had a run, its worktree changes only during one.
+    if role == Role::Dev && site.runner.journal.read().run.is_some() {
+        return Ok(());
+    }
+    setup::recover(&repositories).await?;
+    for repository in &repositories {
+        let commit = repository.checkout.commit.as_str();
+        let cloned = repository.open().await?;
+        repository.obtain(commit).await?;
+        if role == Role::Dev {
+            repository.start_branch(commit).await?;
+        } else if cloned || role == Role::App {
+            repository.reset(commit).await?;
+        }
+    }
+    if matches!(role, Role::Dev | Role::App) { setup::ensure(site, &repositories).await } else { Ok(()) }
+}
+
+/// Brings the worktrees of a role other than dev to `commits`, and sets them up.
+pub async fn check_out(site: &Site<'_>, commits: &[RepositoryCommit]) -> Result<(), Fault> {
+    let repositories = Repository::all(site)?;
+    setup::recover(&repositories).await?;
+    for repository in &repositories {
+        let commit = repository.commit_among(commits);
+        repository.open().await?;
+        repository.obtain(commit).await?;
+        repository.reset(commit).await?;
+    }
+    setup::ensure(site, &repositories).await
+}
+
+impl Repository<'_> {
+    fn commit_among<'c>(&'c self, commits: &'c [RepositoryCommit]) -> &'c str {
+        let named = commits.iter().find(|commit| commit.repository == self.name());
+        named.map_or(&self.checkout.commit, |named| &named.commit).as_str()
+    }
+
+    /// Whether the clone is whole, and is of what the Project now asks for.
+    fn is_cloned(&self) -> bool {
+        fs::read_to_string(self.inner("ticketpod-origin")).is_ok_and(|origin| origin == self.checkout.url)
+    }
+
+    /// Makes the clone usable. Returns whether it is new.
+    async fn open(&self) -> Result<bool, Fault> {
+        let new = !self.is_cloned();
+        if new {
+            self.site.runner.log.notice(format!("Cloning {}", self.checkout.url));
+            places::empty(&self.root).map_err(disk_fault)?;
+            self.site.runner.journal.write(|memory| memory.setups.clear());
+            self.download(&["clone", "--quiet", "--no-checkout", "--", &self.checkout.url, "."]).await?;
+            fs::write(self.inner("ticketpod-origin"), &self.checkout.url).map_err(disk_fault)?;
+        }
+        self.unlock();
+        let (paths, record) = (&self.checkout.sparse_paths, self.inner("ticketpod-sparse"));
+        if fs::read_to_string(&record).unwrap_or_default() != paths.join("\n") {
+            if paths.is_empty() {
+                self.download(&["sparse-checkout", "disable"]).await?;
+            } else {
+                self.git(&["sparse-checkout", "init", "--cone"]).await?;
+                let folders = paths.iter().map(|path| path.trim_start_matches("./"));
+                self.download(&["sparse-checkout", "set"].into_iter().chain(folders).collect::<Vec<_>>()).await?;
+            }
+            fs::write(record, paths.join("\n")).map_err(disk_fault)?;
+        }
+        Ok(new)
+    }
+
+    /// Removes the locks of git commands that were killed. No other process is alive when this is called.
+    fn unlock(&self) {
+        let top = fs::read_dir(self.inner("")).into_iter().flatten().flatten().map(|entry| entry.path());
+        let below = ["refs", "modules"].into_iter().flat_map(|folder| places::files_under(&self.inner(folder)));
+        for lock in top.chain(below).filter(|path| path.extension().is_some_and(|extension| extension == "lock")) {
+            let _ = fs::remove_file(lock);
+        }
+    }
+
+    /// By address and not by the remote's name, which an agent may have changed.
+    async fn fetch(&self) -> Result<(), Fault> {
+        let (url, heads) = (&self.checkout.url, "+refs/heads/*:refs/remotes/origin/*");
+        self.download(&["fetch", "--quiet", "--prune", "--no-recurse-submodules", url, heads]).await
+    }
+
+    /// Fetches, unless the commit is here already.
+    async fn obtain(&self, commit: &str) -> Result<(), Fault> {
+        if self.resolve(commit).await?.is_some() {
+            return Ok(());
+        }
+        self.fetch().await?;
+        if self.resolve(commit).await?.is_none() {
+            // No branch leads to it any more.
+            self.download(&["fetch", "--quiet", "--no-recurse-submodules", &self.checkout.url, commit]).await?;
+        }
+        Ok(())
+    }
+
+    /// Leaves exactly `commit` in the worktree, and the files that git ignores.
+    async fn reset(&self, commit: &str) -> Result<(), Fault> {
+        for state in ["rebase-merge", "rebase-apply", "sequencer"] {
+            let _ = fs::remove_dir_all(self.inner(state));
+        }
+        self.download(&["checkout", "--quiet", "--force", "--detach", commit]).await?;
+        self.git(&["clean", "--quiet", "-ffd"]).await?;
+        if self.update_submodules(&["--force"]).await? {
+            self.git(&["submodule", "--quiet", "foreach", "--recursive", "git clean --quiet -ffd"]).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether there are any.
+    async fn update_submodules(&self, options: &[&str]) -> Result<bool, Fault> {
+        if !self.root.join(".gitmodules").exists() {
+            return Ok(false);
+        }
+        self.git(&["submodule", "--quiet", "sync", "--recursive"]).await?;
+        let update = ["submodule", "--quiet", "update", "--init", "--recursive", "--checkout"];
+        self.download(&[&update, options].concat()).await?;
+        Ok(true)
+    }
+
+    async fn uses_lfs(&self) -> Result<bool, Fault> {
+        self.succeeds(&["grep", "--quiet", "--cached", "^[^#]*filter=lfs", "--", ":(glob)**/.gitattributes"]).await
+    }
+
+    /// Without git-lfs, the worktree would hold pointers in place of files.
+    async fn check_lfs(&self) -> Result<(), Fault> {
+        match self.site.require("git-lfs", &format!("{} uses Git LFS and", self.name())) {
+            Err(missing) if self.uses_lfs().await? => Err(missing),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn crashed(message: String) -> Fault {
+    Fault::new(FaultKind::Crashed, message)
+}

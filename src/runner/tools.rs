@@ -1,1 +1,0 @@
-//! What an agent calls from inside its run.
