@@ -142,11 +142,11 @@ impl Gateway {
 
     /// Follows the assignment stream for ever. Returns with the first assignment.
     pub async fn assignments(self: &Arc<Self>) -> anyhow::Result<watch::Receiver<Assignment>> {
-        let (sender, mut received) = mpsc::channel(1);
+        let (sender, mut stream) = mpsc::channel(1);
         tokio::spawn(self.clone().follow(sender));
-        let (latest, receiver) = watch::channel(received.recv().await.context("the assignments ended")?);
+        let (latest, receiver) = watch::channel(stream.recv().await.context("the assignments ended")?);
         tokio::spawn(async move {
-            while let Some(assignment) = received.recv().await {
+            while let Some(assignment) = stream.recv().await {
                 latest.send_replace(assignment);
             }
         });

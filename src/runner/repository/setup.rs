@@ -84,8 +84,8 @@ pub async fn recover(repositories: &[Repository<'_>]) -> Result<(), Fault> {
     for repository in repositories.iter().filter(|repository| repository.is_cloned()) {
         repository.unlock();
         repository.ignore_untracked().await?;
-        let changed = repository.list(&["diff", "-z", "--name-only", "--no-renames", "HEAD", "--"]).await?;
-        let changes = changed.into_iter().map(|path| (path.clone(), repository.digest_of(&path))).collect();
+        let paths = repository.list(&["diff", "-z", "--name-only", "--no-renames", "HEAD", "--"]).await?;
+        let changes = paths.into_iter().map(|path| (path.clone(), repository.digest_of(&path))).collect();
         journal.write(|memory| drop(memory.setup_changes.insert(repository.name().into(), changes)));
     }
     journal.write(|memory| memory.setting_up = false);
