@@ -48,7 +48,7 @@ impl Standing {
 pub fn new_tip<'a>(updates: &'a [Update], branch: &str) -> Result<&'a CommitSha, Problem> {
     let own = branch_ref(branch);
     match updates {
-        [Update { name, new }] if *name == own => {
+        [Update { name, new, .. }] if *name == own => {
             new.as_ref().ok_or_else(|| refused("the ticket's branch cannot be deleted"))
         }
         _ => Err(refused(format!("dev may push only {own}, with no tag or other branch"))),

@@ -40,8 +40,12 @@ impl Push {
         if [named, repository.base_branch.as_deref(), refs.default_branch.as_deref()].contains(&Some(branch)) {
             return Err(refused(format!("{branch} is a base branch. Change pullRequests.branch in the Project")));
         }
-        // The token is read meanwhile, so that nothing comes between the last check and the push.
-        let (quarantine, _) = tokio::try_join!(Quarantine::fill(&source.mirror, pack), source.upstream.token())?;
+        let (quarantine, current) = tokio::try_join!(Quarantine::fill(&source.mirror, pack), source.upstream.refs())?;
+        // The client saw the mirror. If a person has since wound the branch back, a fast-forward would undo that.
+        if ![updates[0].old.as_ref(), Some(new)].contains(&current.branch(branch)) {
+            source.refresh().await?;
+            return Err(refused(NON_FAST_FORWARD));
+        }
         if resolve(&quarantine, &[new.as_str()]).await? != [Some(new.clone())] {
             return Err(refused(format!("{new} is not a commit that the push holds")));
         }

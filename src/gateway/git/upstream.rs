@@ -41,7 +41,7 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub async fn token(&self) -> Result<Option<SecretString>, Problem> {
+    async fn token(&self) -> Result<Option<SecretString>, Problem> {
         let Some(token) = &self.token else { return Ok(None) };
         token.value.clone().await.map(Some)
     }

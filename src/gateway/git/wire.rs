@@ -88,6 +88,8 @@ impl Refs {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Update {
     pub name: String,
+    /// Where the client saw it. None creates the ref.
+    pub old: Option<CommitSha>,
     /// None deletes the ref.
     pub new: Option<CommitSha>,
 }
@@ -108,9 +110,8 @@ pub fn parse_push(input: &[u8]) -> Result<Option<(Vec<Update>, usize)>, String> 
         if name.len() > 1000 || name.contains(char::is_control) {
             return Err("a ref's name is too long or holds a control character".into());
         }
-        old.parse::<CommitSha>()?;
-        let new = Some(new.parse::<CommitSha>()?).filter(|new| new.as_str().bytes().any(|digit| digit != b'0'));
-        updates.push(Update { name: name.into(), new });
+        let tip = |hash: &str| hash.parse().map(|tip| hash.bytes().any(|digit| digit != b'0').then_some(tip));
+        updates.push(Update { name: name.into(), old: tip(old)?, new: tip(new)? });
     }
     if has_options && section(&mut rest)?.is_none() {
         return Ok(None);
@@ -153,7 +154,7 @@ mod tests {
             if let Some(options) = options {
                 head.extend(options.iter().map(|option| packet(option)).chain([FLUSH.into()]));
             }
-            let updates = commands.into_iter().map(|(name, new)| Update { name, new: new.map(|new| new.parse().unwrap()) });
+            let updates = commands.into_iter().map(|(name, new)| Update { name, old: None, new: new.map(|new| new.parse().unwrap()) });
             let input = [head.as_bytes(), &pack].concat();
             prop_assert_eq!(parse_push(&input), Ok(Some((updates.collect(), head.len()))));
             for end in 0..head.len() {

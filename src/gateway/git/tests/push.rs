@@ -96,6 +96,16 @@ async fn the_code_hosts_refusals_come_back_and_a_persons_push_is_kept() {
 }
 
 #[tokio::test]
+async fn commits_that_a_person_dropped_from_the_branch_do_not_come_back() {
+    let world = World::new().await;
+    world.start_work().await;
+    world.pod("cd dev; save a 1; git push origin work; save a 2").await.unwrap();
+    world.person("cd app; git push --force origin trunk:work").await;
+    world.assert_refused(PUSH, "(non-fast-forward)").await;
+    assert_eq!(world.pod("cd dev; git fetch; git diff origin/trunk origin/work").await.unwrap(), "");
+}
+
+#[tokio::test]
 async fn a_fetch_that_began_before_a_push_does_not_roll_it_back() {
     let world = World::new().await;
     world.start_work().await;
