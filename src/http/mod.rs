@@ -1,9 +1,15 @@
 //! Calls to services outside the cluster.
 
+mod call;
+mod paging;
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use anyhow::Context;
 
+pub use self::call::{Call, Client, Error, Service};
 use crate::api::settings::EgressSettings;
 
 /// A client that goes through the installation's outbound proxy, if it has one.
@@ -15,4 +21,9 @@ pub fn builder(egress: &EgressSettings) -> anyhow::Result<reqwest::ClientBuilder
     let Some(address) = &egress.proxy else { return Ok(builder) };
     let direct = egress.no_proxy.as_deref().and_then(reqwest::NoProxy::from_string);
     Ok(builder.proxy(reqwest::Proxy::all(address).context("egress.proxy is not a URL")?.no_proxy(direct)))
+}
+
+/// `text` as one segment of a path or one value of a query.
+pub fn escape(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }

@@ -1,25 +1,87 @@
 //! Everything slow that a ticket needs from the tracker, the code host and the gateway, kept out of its reconcile.
 
-use std::sync::Arc;
+mod deployments;
+mod discussion;
+mod gateway;
+mod issue;
+mod liaison;
+mod merge;
+mod outbox;
+mod pulls;
+mod reading;
+mod reviews;
+mod status;
+#[cfg(test)]
+mod tests;
+mod texts;
+mod visit;
 
-use tokio::sync::Notify;
+use std::{collections::BTreeSet, sync::Arc};
 
+use futures::future::{join_all, try_join_all};
+use kube::ResourceExt;
+use secrecy::{ExposeSecret, SecretString};
+
+use self::gateway::Gateway;
+pub use self::liaison::Liaison;
 use crate::{
-    api::{Problem, Project, RepositoryCommit, Settings, Ticket, settings::Keys},
+    api::{API_KEY, Problem, Project, RepositoryCommit, Settings, TOKEN_KEY, Ticket, names, settings::Keys},
+    cluster::{self, Credential, namespace_of},
+    codehost, http,
     workflow::Observed,
 };
 
 /// What all liaisons share.
-pub struct Outside;
+pub struct Outside {
+    client: kube::Client,
+    settings: Arc<Settings>,
+    http: http::Client,
+    gateway: Gateway,
+    sealing_key: SecretString,
+}
 
 impl Outside {
-    pub fn new(_client: kube::Client, _settings: Arc<Settings>, _keys: &Keys) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self))
+    pub fn new(client: kube::Client, settings: Arc<Settings>, keys: &Keys) -> anyhow::Result<Arc<Self>> {
+        let gateway = Gateway::new(&settings.gateway_url(), keys)?;
+        Self::with_gateway(client, settings, keys, gateway)
+    }
+
+    fn with_gateway(
+        client: kube::Client,
+        settings: Arc<Settings>,
+        keys: &Keys,
+        gateway: Gateway,
+    ) -> anyhow::Result<Arc<Self>> {
+        let http = http::Client::new(http::builder(&settings.egress)?)?;
+        Ok(Arc::new(Self { client, settings, http, gateway, sealing_key: keys.sign(&["description"]).into() }))
     }
 
     /// Checks that the Project's Secrets exist, and that its token can read and write every repository.
-    pub async fn check(&self, _project: &Project) -> Result<(), Problem> {
-        Ok(())
+    pub async fn check(&self, project: &Project) -> Result<(), Problem> {
+        let token = self.token(project).await?.value;
+        self.model_keys(project).await.into_iter().try_for_each(|key| key.map(drop))?;
+        let spec = &project.spec;
+        let hosts = spec.repositories.iter().map(|it| codehost::connect(&self.http, &spec.code_host, it, &token));
+        let hosts = hosts.collect::<Result<Vec<_>, _>>()?;
+        try_join_all(hosts.iter().map(|host| host.check_access())).await?;
+        self.gateway.survey(project, None).await.map(drop)
+    }
+
+    async fn token(&self, project: &Project) -> Result<Credential, Problem> {
+        let secret = &project.spec.code_host.secret_ref.name;
+        cluster::credential(&self.client, namespace_of(project), secret, &[TOKEN_KEY]).await
+    }
+
+    async fn model_keys(&self, project: &Project) -> Vec<Result<Credential, Problem>> {
+        let secrets = project.spec.agents.values().filter_map(|agent| Some(agent.secret_ref.as_ref()?.name.as_str()));
+        let secrets: BTreeSet<_> = secrets.collect();
+        let read = |name| cluster::credential(&self.client, namespace_of(project), name, &[API_KEY, TOKEN_KEY]);
+        join_all(secrets.into_iter().map(read)).await
+    }
+
+    /// Proof that we wrote the text with this digest for this Ticket, which whoever edits the issue cannot forge.
+    fn seal(&self, ticket: &Ticket, digest: &str) -> String {
+        names::digest([self.sealing_key.expose_secret(), &ticket.uid().unwrap_or_default(), digest], 32)
     }
 }
 
@@ -43,21 +105,4 @@ pub struct View {
     pub trouble: Option<Problem>,
     /// The ticket is finished and everything about it has been written.
     pub settled: bool,
-}
-
-/// One ticket's background task. Dropping it ends the task.
-pub struct Liaison;
-
-impl Liaison {
-    /// `changed` is notified whenever the view changes.
-    pub fn start(_outside: Arc<Outside>, _errand: Errand, _changed: Arc<Notify>) -> Self {
-        Self
-    }
-
-    /// Replaces the errand. It returns at once.
-    pub fn send(&self, _errand: Errand) {}
-
-    pub fn view(&self) -> View {
-        View::default()
-    }
 }

@@ -1,0 +1,81 @@
+//! What Gitea's API says of repositories, pull requests and reviews.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use crate::{
+    api::CommitSha,
+    tracker::gitea::{Comment, User},
+};
+
+#[derive(Deserialize)]
+pub struct Repository {
+    pub permissions: Permissions,
+    pub archived: bool,
+    pub has_pull_requests: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Permissions {
+    pub push: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Pull {
+    pub number: u64,
+    pub html_url: String,
+    pub title: String,
+    pub body: String,
+    pub state: String,
+    pub draft: bool,
+    pub merged: bool,
+    pub mergeable: bool,
+    pub merge_commit_sha: Option<String>,
+    pub head: Side,
+    pub base: Side,
+}
+
+#[derive(Deserialize)]
+pub struct Side {
+    /// The branch's name. Unlike `ref`, it outlasts the branch.
+    pub label: String,
+    pub sha: String,
+    pub repo_id: i64,
+}
+
+#[derive(Deserialize)]
+pub struct Review {
+    pub id: u64,
+    pub user: Option<User>,
+    pub state: String,
+    pub body: String,
+    pub commit_id: String,
+    pub dismissed: bool,
+    pub comments_count: u32,
+    pub submitted_at: Timestamp,
+}
+
+#[derive(Deserialize)]
+pub struct LineComment {
+    #[serde(flatten)]
+    pub comment: Comment,
+    pub path: String,
+    /// The line in the new file, or 0 for a removed line, which has the other.
+    pub position: u32,
+    pub original_position: u32,
+}
+
+#[derive(Deserialize)]
+pub struct Branch {
+    pub commit: Tip,
+}
+
+#[derive(Deserialize)]
+pub struct Tip {
+    pub id: CommitSha,
+}
+
+#[derive(Deserialize)]
+pub struct Commit {
+    pub sha: CommitSha,
+}

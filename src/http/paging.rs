@@ -1,0 +1,55 @@
+//! Lists that come a page at a time.
+
+use futures::{Stream, TryStreamExt, stream};
+use http::HeaderMap;
+use serde::de::DeserializeOwned;
+
+use super::call::{Call, Error, parse, text};
+
+const MAX_PAGES: usize = 400;
+
+impl<'a> Call<'a> {
+    /// Every item of every page.
+    pub async fn list<T: DeserializeOwned>(self) -> Result<Vec<T>, Error> {
+        self.pages().try_concat().await
+    }
+
+    /// The pages, each fetched when it is asked for.
+    pub fn pages<T: DeserializeOwned>(self) -> impl Stream<Item = Result<Vec<T>, Error>> + use<'a, T> {
+        stream::try_unfold((Some(self), 1, 0), |(call, page, seen)| async move {
+            let Some(mut call) = call else { return Ok(None) };
+            if page > MAX_PAGES {
+                return Err(Error::Malformed(format!("the list has more than {MAX_PAGES} pages")));
+            }
+            let (headers, body) = call.answer().await?;
+            let items: Vec<T> = parse::<Option<_>>(&body)?.unwrap_or_default();
+            let seen = seen + items.len();
+            let (path, query) = call.path.split_once('?').unwrap_or((&call.path, ""));
+            // Some of Gitea's lists give only a total, which also counts items that we may not see.
+            let total = text(&headers, "x-total-count").and_then(|total| total.parse::<usize>().ok());
+            let counted = total.is_some_and(|total| seen < total && !items.is_empty());
+            let next = next_query(&headers).or_else(|| counted.then(|| with_page(query, page + 1)));
+            let next = next.map(|query| format!("{path}?{query}")).map(|path| {
+                call.path = path;
+                call
+            });
+            Ok(Some((items, (next, page + 1, seen))))
+        })
+    }
+}
+
+/// Only the link's query is used: a server behind a proxy names an address that need not be the one we may call.
+pub(super) fn next_query(headers: &HeaderMap) -> Option<String> {
+    let links = headers.get_all("link").into_iter().filter_map(|value| value.to_str().ok());
+    links.flat_map(|value| value.split('<')).find_map(|link| {
+        let (address, parameters) = link.split_once('>')?;
+        let is_next = parameters.split([';', ',']).any(|part| part.trim().replace('"', "") == "rel=next");
+        Some(address.split_once('?').filter(|_| is_next)?.1.to_owned())
+    })
+}
+
+fn with_page(query: &str, page: usize) -> String {
+    let page = format!("page={page}");
+    let kept = query.split('&').filter(|pair| !pair.is_empty() && !pair.starts_with("page="));
+    kept.chain([page.as_str()]).collect::<Vec<_>>().join("&")
+}

@@ -1,0 +1,108 @@
+//! Which comments and reviews count: those of people with write access, listed users and listed bots.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::texts::stamp::is_stamped;
+use crate::{
+    api::{CommitSha, Problem, ProjectSpec, text::cut},
+    codehost::{Review, Stance},
+    tracker::{Forum, Remark},
+    workflow::{Comment, markdown},
+};
+
+const MAX_COMMENT: usize = 8000;
+
+pub struct Heard {
+    pub comments: Vec<Comment>,
+    pub change_requests: Vec<String>,
+    pub bot_reviews: Vec<String>,
+}
+
+struct Trust<'a> {
+    project: &'a ProjectSpec,
+    writers: BTreeSet<String>,
+}
+
+fn is_account(listed: &str, author: &str) -> bool {
+    listed.trim().trim_start_matches('@').eq_ignore_ascii_case(author)
+}
+
+impl<'a> Trust<'a> {
+    async fn among(forum: &dyn Forum, project: &'a ProjectSpec, remarks: Vec<&Remark>) -> Result<Self, Problem> {
+        let listed = Self { project, writers: BTreeSet::new() };
+        let unknown = remarks.iter().filter(|it| !it.author.is_empty() && !listed.hears(it) && !is_stamped(&it.body));
+        let unknown = unknown.map(|remark| remark.author.clone()).collect();
+        Ok(Self { project, writers: forum.writers(unknown).await? })
+    }
+
+    fn is_bot(&self, remark: &Remark) -> bool {
+        self.project.pull_requests.review_bots.iter().any(|bot| is_account(bot, &remark.author))
+    }
+
+    fn hears(&self, remark: &Remark) -> bool {
+        self.writers.contains(&remark.author)
+            || self.is_bot(remark)
+            || self.project.allowed_users.iter().any(|user| is_account(user, &remark.author))
+    }
+
+    /// `kind` keeps the ids of different kinds of comment apart. `place` is appended.
+    fn comment(&self, kind: char, remark: &Remark, place: &str) -> Option<Comment> {
+        if !self.hears(remark) || is_stamped(&remark.body) {
+            return None;
+        }
+        let text = markdown::visible(&remark.body);
+        (!text.is_empty()).then(|| Comment {
+            id: format!("{kind}{}", remark.id),
+            author: remark.author.clone(),
+            bot: self.is_bot(remark),
+            text: format!("{}{place}", cut(&text, MAX_COMMENT - place.len())),
+            at: remark.at,
+        })
+    }
+}
+
+pub async fn of_issue(forum: &dyn Forum, project: &ProjectSpec, key: &str) -> Result<Vec<Comment>, Problem> {
+    let remarks = forum.comments(key).await?;
+    let trust = Trust::among(forum, project, remarks.iter().collect()).await?;
+    Ok(remarks.iter().filter_map(|remark| trust.comment('i', remark, "")).collect())
+}
+
+pub async fn of_pull(
+    forum: &dyn Forum,
+    project: &ProjectSpec,
+    head: &CommitSha,
+    remarks: Vec<Remark>,
+    reviews: Vec<Review>,
+) -> Result<Heard, Problem> {
+    let mut all: Vec<_> = remarks.iter().collect();
+    for review in &reviews {
+        all.extend(review.lines.iter().map(|(_, remark)| remark).chain([&review.remark]));
+    }
+    let trust = Trust::among(forum, project, all).await?;
+
+    let mut comments: Vec<_> = remarks.iter().filter_map(|remark| trust.comment('c', remark, "")).collect();
+    let mut objects = BTreeMap::new();
+    for review in &reviews {
+        let counts = |comment: &Comment| review.stance != Stance::Approves || holds_command(&comment.text);
+        comments.extend(trust.comment('r', &review.remark, "").filter(counts));
+        comments.extend(review.lines.iter().filter_map(|(line, remark)| {
+            trust.comment('l', remark, &format!("\n\n({}:{})", cut(&line.file, 500), line.number))
+        }));
+        if review.stance != Stance::Comments && trust.hears(&review.remark) {
+            objects.insert(&review.remark.author, review.stance == Stance::RequestsChanges && !review.dismissed);
+        }
+    }
+    let has_reviewed = |bot: &&String| {
+        let is_theirs = |it: &Review| is_account(bot, &it.remark.author) && !is_stamped(&it.remark.body);
+        reviews.iter().any(|review| review.commit.as_ref() == Some(head) && is_theirs(review))
+    };
+    Ok(Heard {
+        comments,
+        change_requests: objects.into_iter().filter(|(_, objects)| *objects).map(|(who, _)| who.clone()).collect(),
+        bot_reviews: project.pull_requests.review_bots.iter().filter(has_reviewed).cloned().collect(),
+    })
+}
+
+fn holds_command(text: &str) -> bool {
+    text.lines().filter_map(|line| line.split_whitespace().next()).any(|word| word.eq_ignore_ascii_case("/ticketpod"))
+}

@@ -1,0 +1,80 @@
+//! The ticket's issue: reading it, rewriting its text, closing and reopening it.
+
+use super::{
+    discussion,
+    texts::stamp::{self, Marker},
+    visit::Visit,
+};
+use crate::{
+    api::{Brief, MAX_DESCRIPTION, Problem},
+    tracker,
+    workflow::{Comment, Issue, markdown},
+};
+
+pub struct IssueReading {
+    pub issue: Issue,
+    pub own_text: Option<String>,
+    pub comments: Vec<Comment>,
+}
+
+fn brief(issue: &tracker::Issue, body: &str) -> Brief {
+    Brief {
+        title: issue.title.trim().into(),
+        description: markdown::visible(body),
+        key: Some(issue.key.clone()),
+        url: Some(issue.url.clone()),
+        labels: issue.labels.clone(),
+        attachments: issue.attachments.clone(),
+    }
+}
+
+impl Visit<'_> {
+    pub async fn read_issue(&self) -> Result<Option<IssueReading>, Problem> {
+        let Some(written) = self.errand.ticket.spec.issue_key() else { return Ok(None) };
+        let tracker = &*self.services().await?.tracker;
+        let issue = tracker.issue(&written).await?;
+        let brief = brief(&issue, &issue.body);
+        if brief.description.len() > MAX_DESCRIPTION {
+            let fix = "Shorten it, and attach the rest as a file";
+            let message = format!("The text of {} is longer than {MAX_DESCRIPTION} bytes. {fix}.", issue.url);
+            return Err(Problem::new("IssueTooLong", message));
+        }
+        Ok(Some(IssueReading {
+            own_text: Some(brief.digest()).filter(|digest| self.is_own_text(&issue.body, digest)),
+            comments: discussion::of_issue(tracker, self.project, &issue.key).await?,
+            issue: Issue { brief, closed: issue.closed },
+        }))
+    }
+
+    /// The seal travels in the text itself, so no reading can show our rewrite and not know it as ours.
+    fn is_own_text(&self, body: &str, digest: &str) -> bool {
+        body.contains(&stamp::seal(&self.outside.seal(&self.errand.ticket, digest)))
+    }
+
+    /// Replaces the issue's text with `document`, unless that would overwrite what nobody here has seen.
+    pub async fn rewrite_issue(&self, key: &str, marker: &Marker, document: &str) -> Result<bool, Problem> {
+        let tracker = &*self.services().await?.tracker;
+        let issue = tracker.issue(key).await?;
+        if marker.is_on(&issue.body) {
+            return Ok(true);
+        }
+        let digest = brief(&issue, &issue.body).digest();
+        let is_known = self.status.brief.as_ref().is_some_and(|approved| approved.digest() == digest);
+        let sealed = |seal: &str| stamp::description(marker, seal, document, &issue.body);
+        let new = brief(&issue, &sealed(""));
+        if !(is_known || self.is_own_text(&issue.body, &digest)) || new.description.len() > MAX_DESCRIPTION {
+            return Ok(false);
+        }
+        tracker.set_description(key, &sealed(&self.outside.seal(&self.errand.ticket, &new.digest()))).await?;
+        Ok(true)
+    }
+
+    /// The comment comes first and dates the decision: whatever happened to the issue after it stands.
+    pub async fn set_issue_closed(&self, key: &str, closed: bool, comment: &tracker::Remark) -> Result<(), Problem> {
+        let tracker = &*self.services().await?.tracker;
+        if tracker.issue(key).await?.closed != closed && !tracker.state_changed_after(key, comment).await? {
+            tracker.set_closed(key, closed).await?;
+        }
+        Ok(())
+    }
+}

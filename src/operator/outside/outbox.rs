@@ -1,0 +1,104 @@
+//! Delivers the outbox: each post once, and those for one place in order.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+
+use super::{
+    texts::{self, Page, safe},
+    visit::{Thread, Visit},
+};
+use crate::api::{Post, PostKind, Problem, PullState};
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    Issue,
+    Pull,
+    Branches,
+}
+
+impl Visit<'_> {
+    pub async fn deliver(&self) -> Result<(), Problem> {
+        let delivered = self.delivered();
+        let mut queues = BTreeMap::<_, Vec<_>>::new();
+        for post in self.status.progress.outbox.iter().filter(|post| !delivered.contains(&post.id)) {
+            let place = match post.kind {
+                PostKind::DeleteBranches => Place::Branches,
+                PostKind::Review | PostKind::Replies => Place::Pull,
+                _ if self.issue_key().is_some() => Place::Issue,
+                _ => Place::Pull,
+            };
+            queues.entry(place).or_default().push(post);
+        }
+        join_all(queues.values().map(|posts| self.deliver_in_order(posts))).await.into_iter().collect()
+    }
+
+    async fn deliver_in_order(&self, posts: &[&Post]) -> Result<(), Problem> {
+        for post in posts {
+            if self.write(post).await? || self.status.phase.is_finished() {
+                self.desk.memory.lock().delivered.insert(post.id.clone());
+                self.desk.read_again();
+            }
+        }
+        Ok(())
+    }
+
+    /// False if the post's place does not exist yet.
+    async fn write(&self, post: &Post) -> Result<bool, Problem> {
+        let thread = match post.kind {
+            PostKind::DeleteBranches => return self.delete_branches().await.map(|()| true),
+            PostKind::CloseIssue if self.errand.ticket.spec.issue.is_none() => return Ok(true),
+            PostKind::Review | PostKind::Replies => self.first_pull().await?,
+            _ => self.home().await?,
+        };
+        let Some(thread) = thread else { return Ok(false) };
+        let page = self.page(post.run.as_deref()).await?;
+        match (post.kind, &page) {
+            (PostKind::Review, Some(page)) => self.post_review(post, page).await?,
+            _ => self.post_comment(&thread, post, page.as_ref()).await?,
+        }
+        Ok(true)
+    }
+
+    async fn post_comment(&self, thread: &Thread<'_>, post: &Post, page: Option<&Page>) -> Result<(), Problem> {
+        let marker = self.marker(post);
+        let words = post.text.as_deref().map(|text| safe::prose(text, texts::MAX_PART)).unwrap_or_default();
+        let reported = match (post.kind, page) {
+            (PostKind::Replies, page) => match page.and_then(Page::replies) {
+                Some(replies) => replies,
+                None => return Ok(()),
+            },
+            (PostKind::Output | PostKind::Description, Some(page)) => page.document(),
+            (PostKind::ReopenIssue, Some(page)) => page.evidence(self.project.blocking_severity(), &page.findings()),
+            (PostKind::CloseIssue, _) if words.is_empty() => "The work on this issue is done.".into(),
+            (PostKind::ReopenIssue, None) if words.is_empty() => "The work on this issue is not done after all.".into(),
+            (_, Some(page)) => page.reference(),
+            (PostKind::Notice, None) => String::new(),
+            (_, None) => post.run.iter().map(|run| texts::lost_report(run)).collect(),
+        };
+        if let (PostKind::Description, Some(key), Some(_)) = (post.kind, self.issue_key(), page)
+            && thread.find(&marker).await?.is_none()
+            && self.rewrite_issue(key, &marker, &reported).await?
+        {
+            return Ok(());
+        }
+        let comment = thread.post_once(&marker, &texts::paragraphs([words, reported])).await?;
+        match (post.kind, self.issue_key()) {
+            (PostKind::CloseIssue, Some(key)) => self.set_issue_closed(key, true, &comment).await,
+            (PostKind::ReopenIssue, Some(key)) => self.set_issue_closed(key, false, &comment).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn delete_branches(&self) -> Result<(), Problem> {
+        let Some(branch) = &self.status.branch else { return Ok(()) };
+        for known in &self.status.pull_requests {
+            let host = self.host(&known.repository).await?;
+            let pull = host.pull(known.number).await?;
+            if pull.state == PullState::Merged {
+                host.delete_branch(branch, &pull.head).await?;
+            }
+        }
+        Ok(())
+    }
+}

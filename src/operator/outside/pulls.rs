@@ -1,0 +1,111 @@
+//! Opens the pull requests, marks them ready and keeps their descriptions current.
+
+use futures::future::join_all;
+use kube::ResourceExt;
+
+use super::{
+    texts::{self, Lane, safe, stamp},
+    visit::Visit,
+};
+use crate::{
+    api::{BranchStatus, Problem, PullRequestStatus, PullState, Stage, StageKind},
+    codehost::NewPullRequest,
+    workflow::templates::Variables,
+};
+
+fn invalid_template(message: String) -> Problem {
+    Problem::new("TemplateInvalid", message)
+}
+
+fn is_open(state: PullState) -> bool {
+    matches!(state, PullState::Draft | PullState::Open)
+}
+
+impl Visit<'_> {
+    pub async fn open_pulls(&self) -> Result<(), Problem> {
+        if self.errand.ticket.is_told_to_stop() {
+            return Ok(());
+        }
+        let each = self.status.repositories.iter().map(|branch| async move {
+            match self.status.pull_request(&branch.name) {
+                Some(known) => self.mark_ready(known).await,
+                None => self.open(branch).await,
+            }
+        });
+        join_all(each).await.into_iter().collect()
+    }
+
+    async fn open(&self, branch: &BranchStatus) -> Result<(), Problem> {
+        let progress = &self.status.progress;
+        let name = self.status.branch.as_ref().filter(|_| progress.pull_requests_due && branch.changed_files > 0);
+        let Some(name) = name else { return Ok(()) };
+        let host = self.host(&branch.name).await?;
+        if host.find_pull(name, &branch.base).await?.is_some() {
+            return Ok(());
+        }
+        let wants_no_draft =
+            |stage: &Stage| matches!(&stage.kind, StageKind::PullRequest(it) if it.draft == Some(false));
+        let draft = !self.errand.ready && !progress.workflow.iter().any(wants_no_draft);
+        let title = self.variables().pull_title(&self.project.pull_requests).map_err(invalid_template)?;
+        let section = self.section(&branch.name).await?;
+        let (title, body) = (safe::defuse(&title), stamp::section(&self.id, &section));
+        let opened = host
+            .open_pull(&NewPullRequest { branch: name, base: &branch.base, title: &title, body: &body, draft })
+            .await;
+        self.desk.read_again();
+        self.desk.memory.lock().sections.insert(opened?.url, section);
+        Ok(())
+    }
+
+    async fn mark_ready(&self, known: &PullRequestStatus) -> Result<(), Problem> {
+        if !self.errand.ready || !is_open(known.state) || self.desk.memory.lock().readied.contains(&known.url) {
+            return Ok(());
+        }
+        let host = self.host(&known.repository).await?;
+        let pull = host.pull(known.number).await?;
+        if pull.state == PullState::Draft {
+            host.mark_ready(&pull).await?;
+            self.desk.read_again();
+        }
+        self.desk.memory.lock().readied.insert(known.url.clone());
+        Ok(())
+    }
+
+    pub async fn refresh_bodies(&self) -> Result<(), Problem> {
+        let open = self.status.pull_requests.iter().filter(|pull| is_open(pull.state));
+        join_all(open.map(|pull| self.refresh_body(pull))).await.into_iter().collect()
+    }
+
+    async fn refresh_body(&self, known: &PullRequestStatus) -> Result<(), Problem> {
+        let section = self.section(&known.repository).await?;
+        if self.desk.memory.lock().sections.get(&known.url) == Some(&section) {
+            return Ok(());
+        }
+        let host = self.host(&known.repository).await?;
+        if let Some(body) = stamp::with_section(&host.pull(known.number).await?.body, &self.id, &section) {
+            host.set_pull_body(known.number, &body).await?;
+        }
+        self.desk.memory.lock().sections.insert(known.url.clone(), section);
+        Ok(())
+    }
+
+    fn variables(&self) -> Variables {
+        Variables::new(self.namespace, &self.errand.ticket.name_any(), &self.status.brief.clone().unwrap_or_default())
+    }
+
+    /// Our part of the description of the pull request in `repository`.
+    async fn section(&self, repository: &str) -> Result<String, Problem> {
+        let progress = &self.status.progress;
+        let mut lanes = Vec::new();
+        for stage in &progress.workflow {
+            let Some(record) = progress.stages.get(&stage.name) else { continue };
+            for lane in &record.lanes {
+                lanes.push(Lane { stage, record: lane, page: self.page(Some(&lane.run)).await? });
+            }
+        }
+        let dev = self.page(progress.last_dev_run.as_deref()).await?;
+        let variables = texts::fill(self.variables(), self.status, dev.as_ref(), &lanes);
+        let body = variables.pull_body(&self.project.pull_requests).map_err(invalid_template)?;
+        Ok(texts::paragraphs([body, texts::siblings(self.status, repository)]))
+    }
+}

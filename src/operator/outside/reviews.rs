@@ -1,0 +1,88 @@
+//! Posts a run's findings as a review on each pull request that they concern.
+
+use super::{
+    texts::{self, Page, safe},
+    visit::{Thread, Visit, cluster_unavailable},
+};
+use crate::{
+    api::{AgentRun, AgentRunSpec, Post, Problem, PullRequestStatus, Repository},
+    cluster::api_beside,
+    codehost::{Line, NewReview},
+    protocol::Finding,
+    tracker::UNREACHABLE,
+};
+
+/// Each costs the code host a diff, and a person a notification.
+const MAX_LINE_COMMENTS: usize = 30;
+
+impl Visit<'_> {
+    pub async fn post_review(&self, post: &Post, page: &Page) -> Result<(), Problem> {
+        let runs = api_beside::<AgentRun>(&self.outside.client, &*self.errand.ticket);
+        let run = runs.get_opt(post.run.as_deref().unwrap_or_default()).await;
+        let run = run.map_err(|error| cluster_unavailable(&error))?.map(|run| run.spec);
+        for (index, pull) in self.status.pull_requests.iter().enumerate() {
+            // The first pull request has the whole report, and the findings that belong to no other.
+            let mut findings = page.findings();
+            findings.retain(|finding| self.pull_of(finding).map_or(index == 0, |own| own == pull));
+            if index == 0 || !findings.is_empty() {
+                self.review(pull, post, page, run.as_ref(), &findings).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn pull_of(&self, finding: &Finding) -> Option<&PullRequestStatus> {
+        let first = self.project.repositories.first().map(Repository::name);
+        self.status.pull_request(finding.repository.as_deref().or(first)?)
+    }
+
+    fn line_of(&self, finding: &Finding) -> Option<Line> {
+        self.pull_of(finding)?;
+        let file = finding.file.as_deref()?.trim_start_matches("./");
+        let is_plain = file.split('/').all(|part| !matches!(part, "" | "..")) && !file.contains(char::is_control);
+        Some(Line { file: file.into(), number: finding.line.filter(|line| *line > 0 && is_plain)? })
+    }
+
+    async fn review(
+        &self,
+        pull: &PullRequestStatus,
+        post: &Post,
+        page: &Page,
+        run: Option<&AgentRunSpec>,
+        findings: &[&Finding],
+    ) -> Result<(), Problem> {
+        let (host, marker) = (self.host(&pull.repository).await?, self.marker(post));
+        let thread = Thread { forum: host, key: pull.number.to_string() };
+        let threshold = self.project.blocking_severity();
+        let seen = run.and_then(|run| run.commits.iter().find(|it| it.repository == pull.repository));
+        let commit = seen.map(|seen| &seen.commit);
+        let body = |listed: &[&Finding]| {
+            let heading = page.heading(run.and_then(|run| run.stage.as_deref()), commit, threshold);
+            let words = safe::prose(post.text.as_deref().unwrap_or_default(), texts::MAX_PART);
+            texts::paragraphs([heading, words, page.evidence(threshold, listed)])
+        };
+        let is_reviewed = async || {
+            let reviews = host.reviews(pull.number).await?.into_iter().map(|review| review.remark).collect();
+            Ok::<_, Problem>(thread.ours(reviews, &marker).await?.is_some())
+        };
+        if is_reviewed().await? || thread.find(&marker).await?.is_some() {
+            return Ok(());
+        }
+
+        let (mut lines, mut listed) = (Vec::new(), Vec::new());
+        for finding in findings {
+            match self.line_of(finding).filter(|_| lines.len() < MAX_LINE_COMMENTS) {
+                Some(line) => lines.push((line, marker.stamp(&texts::finding(finding, threshold)))),
+                None => listed.push(*finding),
+            }
+        }
+        match host.review(pull.number, &NewReview { commit, body: marker.stamp(&body(&listed)), lines }).await {
+            // One line that the host cannot place fails the whole review. A comment needs no place.
+            Err(problem) if problem.reason != UNREACHABLE && !is_reviewed().await? => {
+                tracing::info!(ticket = self.id, "posting a review as a comment: {problem}");
+                thread.post_once(&marker, &body(findings)).await.map(drop)
+            }
+            other => other,
+        }
+    }
+}

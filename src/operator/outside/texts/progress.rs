@@ -1,0 +1,149 @@
+//! Where a ticket stands, for the status comment and for the description of a pull request.
+
+use super::{MAX_PART, Page, fitting, paragraphs, safe};
+use crate::{
+    api::{LaneRecord, PullRequestStatus, Stage, StageKind, TicketStatus, text::tail},
+    workflow::templates::Variables,
+};
+
+/// The latest run of one of a stage's agents.
+pub struct Lane<'a> {
+    pub stage: &'a Stage,
+    pub record: &'a LaneRecord,
+    pub page: Option<Page>,
+}
+
+fn pull_item(pull: &PullRequestStatus) -> String {
+    format!("- [{} #{}]({})", safe::line(&pull.repository, 100), pull.number, pull.url)
+}
+
+/// `link` gives the address of a run's report.
+pub fn status(status: &TicketStatus, link: impl Fn(&str) -> Option<String>) -> String {
+    let at = status.stage.as_ref().filter(|_| !status.phase.is_finished());
+    let heading = format!("### {}{}", status.phase, at.map(|stage| format!(": {stage}")).unwrap_or_default());
+    let stages = status.progress.workflow.iter().map(|stage| stage_item(status, stage, at == Some(&stage.name), &link));
+    let titled = |title: &str, items: Vec<String>| {
+        if items.is_empty() { String::new() } else { format!("**{title}**\n\n{}", items.join("\n")) }
+    };
+    let pulls = status.pull_requests.iter().map(|pull| format!("{}: {}", pull_item(pull), pull.state));
+    let preview = status.preview_url.as_ref().map(|url| format!("**Preview:** {url}"));
+    let cost = status.usage.as_ref().and_then(|usage| usage.cost.as_ref()).map(|cost| format!("**Cost:** {cost}"));
+    paragraphs([
+        heading,
+        safe::prose(&status.message, MAX_PART),
+        titled("Stages", stages.collect()),
+        titled("Pull requests", pulls.collect()),
+        preview.unwrap_or_default(),
+        cost.unwrap_or_default(),
+    ])
+}
+
+/// A gate's pass holds for one revision. What comes before the gates, or is no judgement of the code, holds for good.
+fn has_passed(status: &TicketStatus, stage: &Stage) -> bool {
+    let passed = status.progress.stages.get(&stage.name).and_then(|record| record.passed.as_ref());
+    let is_gate = !stage.writes() && !is_before_code(status, stage) && !matches!(stage.kind, StageKind::PullRequest(_));
+    let is_merged = status.pull_requests.iter().any(|pull| pull.merge_commit.is_some());
+    passed.is_some_and(|revision| !is_gate || is_merged || *revision == status.revision())
+}
+
+fn is_before_code(status: &TicketStatus, stage: &Stage) -> bool {
+    status.progress.workflow.iter().take_while(|earlier| !earlier.writes()).any(|earlier| earlier.name == stage.name)
+}
+
+fn stage_item(status: &TicketStatus, stage: &Stage, is_current: bool, link: impl Fn(&str) -> Option<String>) -> String {
+    let mut notes = Vec::new();
+    let mut done = has_passed(status, stage) && !is_current;
+    if let Some(record) = status.progress.stages.get(&stage.name) {
+        done |= record.skipped && !is_current;
+        notes.extend(record.skipped.then(|| "skipped".into()));
+        notes.extend(match record.rounds {
+            0 => None,
+            1 => Some("1 failed round".into()),
+            rounds => Some(format!("{rounds} failed rounds")),
+        });
+        notes.extend(record.detail.as_ref().map(|detail| safe::line(detail, 300)));
+        notes.extend(record.lanes.iter().filter_map(|it| Some(format!("[{} report]({})", it.slot, link(&it.run)?))));
+    }
+    let name = if is_current { format!("**{}**", stage.name) } else { stage.name.clone() };
+    format!(
+        "- [{}] {name}{}{}",
+        if done { 'x' } else { ' ' },
+        if notes.is_empty() { "" } else { ": " },
+        notes.join(", ")
+    )
+}
+
+pub fn siblings(status: &TicketStatus, repository: &str) -> String {
+    let others: Vec<_> = status.pull_requests.iter().filter(|it| it.repository != repository).map(pull_item).collect();
+    if others.is_empty() { String::new() } else { format!("### Goes together with\n\n{}", others.join("\n")) }
+}
+
+impl Lane<'_> {
+    fn label(&self, status: &TicketStatus) -> String {
+        let is_earlier = self.record.spent || self.record.revision != status.revision();
+        let when = if is_earlier && !is_before_code(status, self.stage) { " in an earlier round" } else { "" };
+        let outcome = if self.record.passed { "passed" } else { "failed" };
+        let link = self.page.as_ref().and_then(|page| page.link.as_ref());
+        let link = link.map(|link| format!(" ([report]({link}))")).unwrap_or_default();
+        format!("**{}** {outcome}{when}{link}", self.stage.name)
+    }
+
+    fn plan(&self) -> String {
+        let document = match &self.page {
+            Some(page) => page.document_within(MAX_PART / 2),
+            None => safe::prose(&self.record.summary, MAX_PART),
+        };
+        format!("<details><summary>{}</summary>\n\n{document}\n\n</details>", self.stage.name)
+    }
+
+    fn command(&self, status: &TicketStatus, command: &str) -> String {
+        let output = self.page.as_ref().and_then(|page| page.report.output.as_deref()).unwrap_or_default();
+        let output = super::plain_log(output);
+        let session = format!("$ {}\n{}", crate::api::text::cut(command.trim(), 1000), tail(&output, 1000));
+        paragraphs([self.label(status), safe::code(&session)])
+    }
+
+    fn evidence(&self, status: &TicketStatus) -> String {
+        let summary = self.page.as_ref().map_or(&self.record.summary, |page| &page.report.summary);
+        let tables = self.page.as_ref().map(Page::tables).filter(|tables| tables.len() < MAX_PART / 2);
+        paragraphs([self.label(status), safe::prose(summary, 1500), tables.unwrap_or_default()])
+    }
+}
+
+/// Fills in what a description's template may use. `dev` is dev's latest report.
+pub fn fill(variables: Variables, status: &TicketStatus, dev: Option<&Page>, lanes: &[Lane]) -> Variables {
+    let (mut plan, mut commands, mut evidence) = (Vec::new(), Vec::new(), Vec::new());
+    for lane in lanes.iter().filter(|lane| !lane.stage.writes()) {
+        match &lane.stage.kind {
+            StageKind::Command(command) => commands.push(lane.command(status, &command.run)),
+            _ if is_before_code(status, lane.stage) => plan.push(lane.plan()),
+            _ => evidence.push(lane.evidence(status)),
+        }
+    }
+    for stage in status.progress.workflow.iter().filter(|stage| matches!(stage.kind, StageKind::Checks(_))) {
+        let detail = status.progress.stages.get(&stage.name).and_then(|record| record.detail.as_ref());
+        let detail = detail.filter(|_| has_passed(status, stage));
+        evidence.extend(detail.map(|detail| format!("**{}**: {}", stage.name, safe::line(detail, 1000))));
+    }
+    let summary = dev.map(|page| {
+        let is_cut = page.report.summary.len() > MAX_PART / 2;
+        paragraphs([
+            safe::prose(&page.report.summary, MAX_PART / 2),
+            if is_cut { page.reference() } else { String::new() },
+        ])
+    });
+    let brief = status.brief.as_ref();
+    // The last plans are those that were made from the others, so they are the last to be left out.
+    plan.reverse();
+    Variables {
+        title: safe::line(&variables.title, 300),
+        description: brief.map(|brief| safe::prose(&brief.description, MAX_PART)).unwrap_or_default(),
+        issue: brief.and_then(|it| Some(format!("[#{}]({})", it.key.as_ref()?, it.url.as_ref()?))).unwrap_or_default(),
+        summary: summary.unwrap_or_default(),
+        plan: fitting(plan, "\n\n", MAX_PART),
+        commands: fitting(commands, "\n\n", MAX_PART),
+        evidence: fitting(evidence, "\n\n", 2 * MAX_PART),
+        preview: status.preview_url.clone().unwrap_or_default(),
+        ..variables
+    }
+}

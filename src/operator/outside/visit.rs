@@ -1,0 +1,176 @@
+//! One turn of one chore: the errand that it serves, and the services, connected when first needed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, LazyLock},
+    time::Instant,
+};
+
+use kube::ResourceExt;
+use tokio::sync::OnceCell;
+
+use super::{
+    Errand, Outside,
+    liaison::Desk,
+    texts::{Page, stamp::Marker},
+};
+use crate::{
+    api::{CommitSha, Post, Problem, ProjectSpec, TicketStatus, names},
+    cluster::namespace_of,
+    codehost::{self, CodeHost},
+    protocol::Report,
+    tracker::{self, Forum, Remark, Tracker},
+};
+
+/// What spares a liaison calls. After a restart, all but `readied` is found again outside.
+#[derive(Default)]
+pub struct Memory {
+    pub delivered: BTreeSet<String>,
+    pub reports: BTreeMap<String, Arc<Report>>,
+    /// By repository and check.
+    pub logs: BTreeMap<(String, String), String>,
+    /// By repository: the head and base of which the code host is unsure, and since when.
+    pub doubts: BTreeMap<String, ((CommitSha, CommitSha), Instant)>,
+    /// The addresses of the pull requests that have been ready for review.
+    pub readied: BTreeSet<String>,
+    /// By a pull request's address: the section that it was last offered.
+    pub sections: BTreeMap<String, String>,
+    /// The status comment, and its thread.
+    pub status: Option<(String, Remark)>,
+}
+
+pub struct Services {
+    pub tracker: Box<dyn Tracker>,
+    hosts: BTreeMap<String, Box<dyn CodeHost>>,
+    /// The resourceVersion of the token's Secret.
+    pub version: String,
+}
+
+/// The comments of an issue or a pull request.
+pub struct Thread<'a> {
+    pub forum: &'a dyn Forum,
+    pub key: String,
+}
+
+impl Thread<'_> {
+    /// The first of `remarks` that our own account wrote under this marker.
+    pub async fn ours(&self, remarks: Vec<Remark>, marker: &Marker) -> Result<Option<Remark>, Problem> {
+        for remark in remarks {
+            if marker.is_on(&remark.body) && remark.author == self.forum.account().await? {
+                return Ok(Some(remark));
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn find(&self, marker: &Marker) -> Result<Option<Remark>, Problem> {
+        self.ours(self.forum.comments(&self.key).await?, marker).await
+    }
+
+    pub async fn post_once(&self, marker: &Marker, text: &str) -> Result<Remark, Problem> {
+        match self.find(marker).await? {
+            Some(posted) => Ok(posted),
+            None => self.forum.comment(&self.key, &marker.stamp(text)).await,
+        }
+    }
+}
+
+impl Errand {
+    pub(super) fn status(&self) -> &TicketStatus {
+        static NEW: LazyLock<TicketStatus> = LazyLock::new(TicketStatus::default);
+        self.ticket.status.as_ref().unwrap_or(&NEW)
+    }
+}
+
+pub struct Visit<'a> {
+    pub desk: &'a Desk,
+    pub outside: &'a Outside,
+    pub errand: &'a Errand,
+    pub project: &'a ProjectSpec,
+    pub status: &'a TicketStatus,
+    pub namespace: &'a str,
+    /// The ticket's name in the whole cluster.
+    pub id: String,
+    services: OnceCell<Services>,
+}
+
+impl<'a> Visit<'a> {
+    pub fn new(desk: &'a Desk, errand: &'a Errand) -> Self {
+        let namespace = namespace_of(&*errand.ticket);
+        Self {
+            desk,
+            outside: &desk.outside,
+            errand,
+            project: &errand.project.spec,
+            status: errand.status(),
+            namespace,
+            id: names::ticket_id(namespace, &errand.ticket.name_any()),
+            services: OnceCell::new(),
+        }
+    }
+
+    pub async fn services(&self) -> Result<&Services, Problem> {
+        let connect = || async {
+            let (http, token) = (&self.outside.http, self.outside.token(&self.errand.project).await?);
+            let mut hosts = BTreeMap::new();
+            for repository in &self.project.repositories {
+                let host = codehost::connect(http, &self.project.code_host, repository, &token.value)?;
+                hosts.insert(repository.name().to_owned(), host);
+            }
+            Ok(Services { tracker: tracker::connect(http, self.project, &token.value)?, hosts, version: token.version })
+        };
+        self.services.get_or_try_init(connect).await
+    }
+
+    pub async fn host(&self, repository: &str) -> Result<&dyn CodeHost, Problem> {
+        self.services().await?.hosts.get(repository).map(AsRef::as_ref).ok_or_else(|| {
+            let message = format!("The Project no longer lists {repository}. Put it back, or delete the Ticket.");
+            Problem::new("RepositoryRemoved", message)
+        })
+    }
+
+    /// The issue's key, once the issue has been read.
+    pub fn issue_key(&self) -> Option<&'a str> {
+        self.status.brief.as_ref()?.key.as_deref().filter(|_| self.errand.ticket.spec.issue.is_some())
+    }
+
+    /// Where the ticket is discussed: on its issue, or else on its first pull request.
+    pub async fn home(&self) -> Result<Option<Thread<'_>>, Problem> {
+        match self.issue_key() {
+            Some(key) => Ok(Some(Thread { forum: &*self.services().await?.tracker, key: key.into() })),
+            None => self.first_pull().await,
+        }
+    }
+
+    pub async fn first_pull(&self) -> Result<Option<Thread<'_>>, Problem> {
+        let Some(pull) = self.status.pull_requests.first() else { return Ok(None) };
+        Ok(Some(Thread { forum: self.host(&pull.repository).await?, key: pull.number.to_string() }))
+    }
+
+    pub fn marker(&self, post: &Post) -> Marker {
+        Marker::post(&self.id, &self.errand.ticket.uid().unwrap_or_default(), &post.id)
+    }
+
+    pub fn delivered(&self) -> BTreeSet<String> {
+        self.desk.memory.lock().delivered.clone()
+    }
+
+    pub fn link(&self, run: &str) -> Option<String> {
+        self.outside.settings.previews.report_url(self.namespace, run)
+    }
+
+    /// A run's report, if the artifact store has it.
+    pub async fn page(&self, run: Option<&str>) -> Result<Option<Page>, Problem> {
+        let Some(run) = run else { return Ok(None) };
+        let mut report = self.desk.memory.lock().reports.get(run).cloned();
+        if report.is_none() {
+            report = self.outside.gateway.report(self.namespace, run).await?.map(Arc::new);
+            self.desk.memory.lock().reports.extend(report.clone().map(|report| (run.to_owned(), report)));
+        }
+        Ok(report.map(|report| Page { report, link: self.link(run) }))
+    }
+}
+
+pub fn cluster_unavailable(error: &kube::Error) -> Problem {
+    Problem::new("ClusterUnavailable", format!("The Kubernetes API cannot be read just now: {error}"))
+}

@@ -1,0 +1,170 @@
+//! One repository on Gitea: its API's address, its errors and its comments. The code host's adapter builds on it.
+
+mod access;
+mod issues;
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use http::{Method, header::AUTHORIZATION};
+use jiff::Timestamp;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::OnceCell;
+use url::Url;
+
+use super::{Forum, Remark, UNREACHABLE};
+use crate::{
+    api::{CodeHostSpec, Problem, Repository, text::cut},
+    http::{Call, Client, Error, Service, escape},
+};
+
+pub struct Gitea {
+    /// Its base is the root of Gitea's pages, which may be a sub-path.
+    service: Service,
+    /// `owner/name`.
+    full_name: String,
+    secret: String,
+    account: OnceCell<String>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct User {
+    pub login: String,
+}
+
+/// A comment on an issue, a pull request or a line of code.
+#[derive(Deserialize)]
+pub(crate) struct Comment {
+    id: u64,
+    user: Option<User>,
+    body: String,
+    created_at: Timestamp,
+}
+
+impl From<Comment> for Remark {
+    fn from(comment: Comment) -> Self {
+        let author = comment.user.map(|user| user.login).unwrap_or_default();
+        Self { id: comment.id.to_string(), author, body: comment.body, at: comment.created_at }
+    }
+}
+
+/// What Gitea said in refusing a call.
+pub(crate) fn words(error: &Error) -> String {
+    #[derive(Deserialize)]
+    struct Refusal {
+        message: String,
+    }
+    let Error::Status { status, body } = error else { return error.to_string() };
+    let message = serde_json::from_str::<Refusal>(body).map(|refusal| refusal.message).unwrap_or_default();
+    match message.trim().trim_end_matches('.') {
+        "" => status.to_string(),
+        message => cut(message, 500).into(),
+    }
+}
+
+impl Gitea {
+    pub fn new(
+        http: &Client,
+        host: &CodeHostSpec,
+        repository: &Repository,
+        token: &SecretString,
+    ) -> Result<Self, Problem> {
+        let secret = host.secret_ref.name.clone();
+        let mut parts = repository.plain_url().rsplitn(3, '/');
+        let root = |root| Url::parse(&format!("{root}/")).ok().filter(Url::has_host);
+        let (Some(name), Some(owner), Some(root)) = (parts.next(), parts.next(), parts.next().and_then(root)) else {
+            let fix = "Write it as https://git.example.com/owner/name";
+            let message = format!("{} is not a repository's address. {fix}.", repository.url);
+            return Err(Problem::new("RepositoryInvalid", message));
+        };
+        let service = http.service(root).with_credential(AUTHORIZATION, &format!("token {}", token.expose_secret()));
+        let invalid = |_| Problem::new("SecretInvalid", format!("Secret {secret} holds no valid token. Set it again."));
+        let service = service.map_err(invalid)?;
+        Ok(Self { service, full_name: format!("{owner}/{name}"), secret, account: OnceCell::new() })
+    }
+
+    /// A call to the repository's API. `path` is empty or starts with a slash.
+    pub(crate) fn call(&self, method: Method, path: &str) -> Call<'_> {
+        self.service.call(method, &format!("api/v1/repos/{}{path}", self.full_name))
+    }
+
+    pub(crate) fn get(&self, path: &str) -> Call<'_> {
+        self.call(Method::GET, path)
+    }
+
+    /// One of the repository's pages, outside the API.
+    pub(crate) fn page(&self, path: &str) -> Call<'_> {
+        self.service.get(&format!("{}{path}", self.full_name))
+    }
+
+    pub(crate) fn root(&self) -> &Url {
+        self.service.base()
+    }
+
+    pub(crate) fn address(&self) -> String {
+        format!("{}{}", self.root(), self.full_name)
+    }
+
+    pub(crate) fn secret(&self) -> &str {
+        &self.secret
+    }
+
+    /// Gives the cause and the fix of an error. `doing` completes "Cannot …".
+    pub(crate) fn failed<'a>(&'a self, doing: &'a str) -> impl Fn(Error) -> Problem + 'a {
+        move |error| {
+            let (secret, said) = (&self.secret, words(&error));
+            let (reason, fix) = match (&error, error.code()) {
+                (Error::Unreachable(_), _) => {
+                    (UNREACHABLE, "Check the repository's address, and that Gitea is up and reachable".into())
+                }
+                (Error::Limited(_), _) => ("RateLimited", "It is tried again then".into()),
+                (Error::Malformed(_), _) => ("HostNotUnderstood", "Check that this is the address of a Gitea".into()),
+                (_, Some(401)) => ("TokenRefused", format!("Put a valid token in Secret {secret}")),
+                (_, Some(403)) if said.contains("scope") => (
+                    "TokenScopeMissing",
+                    format!("The token in Secret {secret} needs write:repository, write:issue and read:user"),
+                ),
+                (_, Some(403)) => ("AccessDenied", format!("Give the account of Secret {secret} write access")),
+                (_, Some(404)) => (
+                    "NotFound",
+                    format!("Check the address, and that the account of Secret {secret} has access to the repository"),
+                ),
+                _ => ("HostRefused", "It is tried again; if this lasts, see Gitea's log".into()),
+            };
+            Problem::new(reason, format!("Cannot {doing} at {}: {said}. {fix}.", self.address()))
+        }
+    }
+}
+
+#[async_trait]
+impl Forum for Gitea {
+    async fn account(&self) -> Result<String, Problem> {
+        let ask = || async { self.service.get("api/v1/user").json::<User>().await.map(|user| user.login) };
+        self.account.get_or_try_init(ask).await.cloned().map_err(self.failed("look up the token's account"))
+    }
+
+    async fn writers(&self, accounts: BTreeSet<String>) -> Result<BTreeSet<String>, Problem> {
+        self.writers_among(accounts).await.map_err(self.failed("look up who has write access"))
+    }
+
+    async fn comments(&self, thread: &str) -> Result<Vec<Remark>, Problem> {
+        // This list is not paged.
+        let comments = self.get(&format!("/issues/{}/comments", escape(thread))).json::<Vec<Comment>>().await;
+        let comments = comments.map_err(self.failed(&format!("read the comments of #{thread}")))?;
+        Ok(comments.into_iter().map(Remark::from).collect())
+    }
+
+    async fn comment(&self, thread: &str, body: &str) -> Result<Remark, Problem> {
+        let call = self.call(Method::POST, &format!("/issues/{}/comments", escape(thread)));
+        let comment = call.body(json!({"body": body})).json::<Comment>().await;
+        comment.map(Remark::from).map_err(self.failed(&format!("comment on #{thread}")))
+    }
+
+    async fn edit_comment(&self, thread: &str, id: &str, body: &str) -> Result<bool, Problem> {
+        let call = self.call(Method::PATCH, &format!("/issues/comments/{}", escape(id)));
+        let comment = call.body(json!({"body": body})).optional::<Comment>().await;
+        Ok(comment.map_err(self.failed(&format!("edit a comment on #{thread}")))?.is_some())
+    }
+}
