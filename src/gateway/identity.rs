@@ -109,3 +109,39 @@ fn pod_in(status: TokenReviewStatus, audience: &str) -> Option<Pod> {
     let namespace = user.username?.strip_prefix("system:serviceaccount:")?.split_once(':')?.0.to_owned();
     Some(Pod { namespace, uid: user.extra?.remove("authentication.kubernetes.io/pod-uid")?.pop()? })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use ticketpod_kit::World;
+
+    use super::*;
+    use crate::api::{Role, Settings, settings::Keys};
+
+    #[tokio::test]
+    async fn the_real_api_server_vouches_only_for_a_pods_token_with_the_slots_audience() {
+        let (world, data) = (World::with(&[]).await, tempfile::tempdir().unwrap());
+        let rights = json!({
+            "runAsNonRoot": true, "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+        });
+        let spec = json!({
+            "serviceAccountName": "idle", "schedulerName": "nobody",
+            "containers": [{"name": "dev", "image": "none", "securityContext": rights}],
+        });
+        world.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "idle"}})).await;
+        world.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "idle"}, "spec": spec})).await;
+        let kubectl = async |line: &str| world.kubectl(&line.split(' ').collect::<Vec<_>>()).await.succeeded();
+        let create = "create token idle --audience=ticketpod.dev/dev";
+        let unbound = kubectl(create).await;
+        let bound = kubectl(&format!("{create} --bound-object-kind=Pod --bound-object-name=idle")).await;
+
+        let gateway = Gateway::new(Settings::default(), Keys::new("", ""), world.client.clone(), data.path()).unwrap();
+        let pod = review(&gateway, bound.trim(), Slot::DEV).await.unwrap();
+        assert_eq!(pod.namespace, world.name);
+        assert_eq!(pod.uid, kubectl("get pod idle --output=jsonpath={.metadata.uid}").await.trim());
+        for (token, slot) in [(&bound, Slot::first(Role::Review)), (&unbound, Slot::DEV)] {
+            assert_eq!(review(&gateway, token.trim(), slot).await.err().unwrap().0, StatusCode::UNAUTHORIZED);
+        }
+    }
+}

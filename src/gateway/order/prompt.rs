@@ -154,12 +154,14 @@ impl Situation<'_> {
 
     fn note(&self, note: &Note) -> Value {
         let report = self.history.report(note.run.as_ref());
-        let summary = report.map(|report| report.summary.trim()).filter(|summary| !note.text.contains(summary));
+        let summary = report.map_or("", |report| report.summary.trim());
+        // A note's text is often just the start of that summary.
+        let text = Some(note.text.trim()).filter(|text| !summary.starts_with(text.trim_end_matches('…')));
         json!({
             "id": word(&note.id),
             "kind": note.kind,
             "from": word(&note.from),
-            "text": format!("{}\n\n{}", note.text.trim(), summary.unwrap_or_default()).trim(),
+            "text": format!("{}\n\n{}", text.unwrap_or_default(), summary).trim(),
             "findings": list(&self.history.findings(note)),
             "unmet": unmet(report.iter().flat_map(|report| report.criteria.iter().chain(&report.cases))),
             "output": report.and_then(|report| report.output.as_deref()).map(|output| text::tail(output, MAX_OUTPUT)),

@@ -98,8 +98,10 @@ async fn base_files(
     let first = status.repositories.first().ok_or_else(|| Unbuilt::Later("the base branch is not known yet".into()))?;
     git::files(gateway, project, &first.name, &first.base_commit, paths).await.map_err(|problem| {
         match problem.reason.as_str() {
-            "SecretMissing" | "SecretInvalid" => Unbuilt::Misconfigured(problem.message),
-            _ => Unbuilt::Later(problem.message),
+            "RepositoryUnreachable" | "KubernetesUnreachable" | "SecretUnreadable" | "MirrorFailed" => {
+                Unbuilt::Later(problem.message)
+            }
+            _ => Unbuilt::Misconfigured(problem.message),
         }
     })
 }

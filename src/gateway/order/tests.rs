@@ -65,7 +65,7 @@ fn dev_round() -> Written {
         "role": "dev", "stage": "implement", "duty": "write", "prompt": "Keep it small.",
         "guidance": [{"id": "g1", "kind": "Redirect", "from": "writer", "text": "No new dependency."}],
         "notes": [
-            {"id": "n1", "kind": "Failure", "from": "review", "text": "", "run": "review-1"},
+            {"id": "n1", "kind": "Failure", "from": "review", "text": "The choice…", "run": "review-1"},
             {"id": "n2", "kind": "Failure", "from": "tests", "text": "", "run": "tests-1"},
             {"id": "comment-7", "kind": "Comment", "from": "writer", "text": "Why a cookie?"},
         ],

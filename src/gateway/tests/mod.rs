@@ -1,6 +1,7 @@
 //! The gateway over HTTP, as runners and browsers use it.
 
 mod kubernetes;
+mod orders;
 mod people;
 mod pods;
 

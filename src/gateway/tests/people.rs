@@ -171,3 +171,14 @@ async fn a_report_shows_an_agents_words_as_text_to_those_who_may_see_its_ticket(
     assert_eq!(send(open("report")).await.0, 401);
     assert_eq!(send(scene.visit(OWN, path).bearer_auth(ACCESS_TOKEN)).await, (200, page));
 }
+
+#[tokio::test]
+async fn the_form_takes_a_pasted_token_and_leads_nowhere_but_here() {
+    let scene = Scene::new().await;
+    let submit = async |token: &str| {
+        let form = scene.http.post(format!("http://{}/.ticketpod/sign-in", scene.people));
+        form.header("host", host("dark-mode")).body(format!("next=//example.com&token={token}")).send().await.unwrap()
+    };
+    assert_eq!(submit(&format!("+{ACCESS_TOKEN}%0D%0A")).await.headers()["location"], "/");
+    assert!(submit("a-guess").await.text().await.unwrap().contains("That token is wrong"));
+}
