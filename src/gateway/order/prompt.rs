@@ -124,14 +124,16 @@ impl Situation<'_> {
             0 => "git".to_owned(),
             _ => format!("git -C \"$(git rev-parse --show-toplevel)/../{}\"", branch.name),
         };
-        let (base, commit) = (&branch.base_commit, commit_in(commits, branch));
+        // By name, since a worktree fetches only when it lacks its own commit and may not have the base's newest.
+        let base = format!("'origin/{}'", branch.base.replace('\'', r"'\''"));
+        let commit = commit_in(commits, branch);
         let diff = match commit {
             _ if spec.duty == Some(Duty::Prepare) => None,
             _ if spec.role == Role::Dev => Some(format!("{git} diff {base}...HEAD")),
             Some(commit) if spec.duty == Some(Duty::Verify) => {
                 self.subject.status.pull_request(&branch.name).map(|_| format!("{git} diff {commit}^ {commit}"))
             }
-            Some(commit) if commit != base => Some(format!("{git} diff {base}...{commit}")),
+            Some(commit) if *commit != branch.base_commit => Some(format!("{git} diff {base}...{commit}")),
             _ => None,
         };
         let seen = commit_in(&self.history.seen, branch).zip(commit).filter(|(seen, commit)| seen != commit);
