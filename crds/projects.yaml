@@ -2103,6 +2103,11 @@ spec:
                       type: string
                     description: "Presets for tickets with certain labels, such as `{risky: plan-first}`. Of several, the first by name wins."
                     type: object
+                  commands:
+                    additionalProperties:
+                      type: string
+                    description: "Shell commands for a preset's gates, by stage name. One fills in a command stage, which is otherwise left out, or stands in for an agent, as in `{qa: npm run e2e}`."
+                    type: object
                   preset:
                     description: A built-in workflow. By default standard.
                     enum:

@@ -438,6 +438,21 @@ spec:
                     format: int32
                     minimum: 0.0
                     type: integer
+                  edit:
+                    description: An edit of the issue that nobody has approved yet, and when it was first seen.
+                    nullable: true
+                    properties:
+                      "on":
+                        description: What is waited for.
+                        type: string
+                      since:
+                        description: Since when.
+                        format: date-time
+                        type: string
+                    required:
+                    - "on"
+                    - since
+                    type: object
                   epoch:
                     description: >-
                       Goes up whenever the ticket's branch may have moved, which outdates what was

@@ -35,6 +35,12 @@ egress:
   # The URL of an HTTP proxy for outbound requests, and a comma-separated list of hosts and ranges that bypass it.
   proxy: ""
   noProxy: ""
+  # The NetworkPolicy rules that let ticket pods reach the cluster's DNS. These fit CoreDNS and NodeLocal DNSCache.
+  dns:
+    - to:
+        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}
+        - ipBlock: {cidr: 169.254.20.10/32}
+      ports: [{protocol: UDP, port: 53}, {protocol: TCP, port: 53}]
 
 # Tickets beyond this number wait in the queue.
 maxActiveTickets: 20

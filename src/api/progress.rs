@@ -39,6 +39,8 @@ pub struct Progress {
     pub suspended_by: Option<String>,
     /// What the ticket waits for, and since when.
     pub wait: Option<Wait>,
+    /// An edit of the issue that nobody has approved yet, and when it was first seen.
+    pub edit: Option<Wait>,
     /// Since when the ticket has had work ready and no place to run it.
     pub queued_since: Option<Timestamp>,
     /// Since when the ticket has been in line for an automatic merge.
@@ -55,6 +57,13 @@ pub struct Progress {
     pub base_updates: u32,
     /// The last run of dev that made a report.
     pub last_dev_run: Option<String>,
+}
+
+impl Progress {
+    /// Whether anything has been done. Until then the ticket follows changes to its Project's workflow and base branch.
+    pub fn has_started(&self) -> bool {
+        self.runs_started > 0 || self.stages.values().any(|record| record.passed.is_some() && !record.skipped)
+    }
 }
 
 /// What a stage has come to.

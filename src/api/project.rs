@@ -109,6 +109,20 @@ impl ProjectSpec {
         self.roles.get(role).and_then(|settings| settings.agent.as_deref()).unwrap_or(super::DEFAULT_AGENT)
     }
 
+    /// Whether the role runs in ticketpod's QA image. Beside a Project's own image, only a QA agent that tests the
+    /// preview does: it needs a browser and none of the Project's toolchain.
+    pub fn uses_qa_image(&self, role: Role) -> bool {
+        let has_own_image = self.roles.get(role).is_some_and(|settings| settings.container.image.is_some());
+        let is_command = self.agents.get(self.agent_of(role)).is_some_and(|agent| agent.cli == super::Cli::Command);
+        let only_browses = role == Role::Qa && self.preview.is_some() && !is_command;
+        self.has_browser(role) && !has_own_image && (self.container.image.is_none() || only_browses)
+    }
+
+    /// Whether `setup` runs in the role's container. It was written for the Project's image.
+    pub fn runs_setup(&self, role: Role) -> bool {
+        self.container.image.is_none() || !self.uses_qa_image(role)
+    }
+
     /// Whether the role's agents are offered a browser.
     pub fn has_browser(&self, role: Role) -> bool {
         self.roles.get(role).and_then(|settings| settings.browser).unwrap_or(role == Role::Qa)

@@ -67,6 +67,8 @@ pub struct EgressSettings {
     pub allow: Vec<String>,
     pub proxy: Option<String>,
     pub no_proxy: Option<String>,
+    /// The NetworkPolicy rules that let a pod reach the cluster's DNS.
+    pub dns: Vec<k8s_openapi::api::networking::v1::NetworkPolicyEgressRule>,
 }
 
 /// US dollars for a million tokens. Cached tokens cost as much as input unless they have a price of their own.

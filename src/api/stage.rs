@@ -18,6 +18,9 @@ pub struct Workflow {
     /// A workflow of your own.
     #[schemars(length(min = 1, max = 30))]
     pub stages: Vec<Stage>,
+    /// Shell commands for a preset's gates, by stage name. One fills in a command stage, which is otherwise left out, or
+    /// stands in for an agent, as in `{qa: npm run e2e}`.
+    pub commands: BTreeMap<String, String>,
     /// Presets for tickets with certain labels, such as `{risky: plan-first}`. Of several, the first by name wins.
     pub by_label: BTreeMap<String, Preset>,
 }

@@ -1,8 +1,149 @@
-//! The operator: the controllers.
+//! The operator: the controllers. It alone creates pods and writes to trackers and pull requests.
 
+mod events;
+mod network;
 pub mod outside;
+mod places;
+mod pod;
+mod project;
+mod runs;
+mod ticket;
+mod wakeups;
+mod workers;
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::Context;
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::DeleteParams,
+    runtime::{events::Recorder, watcher},
+};
+use kube_lease_manager::LeaseManagerBuilder;
+use tokio::sync::Semaphore;
+
+use self::{outside::Outside, places::Places, workers::Workers};
+use crate::{
+    api::{AgentRun, Project, Settings, Ticket, names, settings::Keys},
+    cluster::{Cache, Kind, has_code, health, namespace_of},
+};
+
+const MANAGER: &str = "ticketpod";
+/// How many tickets may be writing to the API server at once.
+const CONCURRENCY: usize = 32;
+
+struct Operator {
+    client: Client,
+    settings: Arc<Settings>,
+    outside: Arc<Outside>,
+    recorder: Recorder,
+    projects: Arc<Cache<Project>>,
+    tickets: Arc<Cache<Ticket>>,
+    runs: Arc<Cache<AgentRun>>,
+    pods: Arc<Cache<Pod>>,
+    places: Places,
+    reconciling: Semaphore,
+    project_workers: Workers,
+    ticket_workers: Workers,
+}
 
 /// Runs the controllers until the process is told to stop. `config` is where the chart mounts settings and keys.
-pub async fn run(_config: &std::path::Path) -> anyhow::Result<()> {
-    anyhow::bail!("unwritten")
+pub async fn run(config: &Path) -> anyhow::Result<()> {
+    let settings = Arc::new(Settings::load(config)?);
+    let client = Client::try_default().await.context("cannot reach the Kubernetes API")?;
+    let identity = std::env::var("POD_NAME").context("POD_NAME is not set; the Helm chart sets it")?;
+    let operator = Arc::new(Operator {
+        outside: Outside::new(client.clone(), settings.clone(), &Keys::load(config)?)?,
+        recorder: events::recorder(client.clone(), &identity),
+        projects: Cache::new(|_| Vec::new()),
+        tickets: Cache::new(wakeups::ticket_index),
+        runs: Cache::new(|run| vec![format!("{}/{}", namespace_of(run), run.spec.ticket)]),
+        pods: Cache::new(|_| Vec::new()),
+        places: Places::default(),
+        reconciling: Semaphore::new(CONCURRENCY),
+        project_workers: Workers::default(),
+        ticket_workers: Workers::default(),
+        client: client.clone(),
+        settings: settings.clone(),
+    });
+
+    let lease =
+        LeaseManagerBuilder::new(client, format!("{}-operator", settings.gateway.service.trim_end_matches("-gateway")))
+            .with_namespace(&settings.namespace)
+            .with_identity(identity)
+            .with_duration(20)
+            .with_grace(10)
+            .build()
+            .await?;
+    let (mut leading, lease) = lease.watch().await;
+    let ready = operator.clone();
+    // A standby is ready as it is. It lists only once it leads, so that it never acts on what it saw before.
+    let is_ready = move || !ready.ticket_workers.is_open() || ready.tickets.is_loaded();
+    tokio::select! {
+        stopped = health::serve_until_stopped(is_ready) => stopped?,
+        lost = async {
+            leading.wait_for(|leads| *leads).await?;
+            tracing::info!("leading");
+            tokio::spawn(operator.clone().lead());
+            leading.wait_for(|leads| !*leads).await.map(drop)
+        } => {
+            lost?;
+            anyhow::bail!("another replica has taken the lease");
+        }
+    }
+    operator.ticket_workers.close();
+    operator.project_workers.close();
+    // Closing the channel gives the lease up, so that the next operator need not wait for it to run out.
+    drop(leading);
+    lease.await??;
+    Ok(())
+}
+
+impl Operator {
+    async fn lead(self: Arc<Self>) {
+        let (client, namespaces, all) = (&self.client, &self.settings.watch_namespaces, watcher::Config::default);
+        tokio::spawn(self.projects.clone().watch(client.clone(), namespaces.clone(), all()));
+        tokio::spawn(self.tickets.clone().watch(client.clone(), namespaces.clone(), all()));
+        tokio::spawn(self.runs.clone().watch(client.clone(), namespaces.clone(), all()));
+        tokio::spawn(self.pods.clone().watch(client.clone(), namespaces.clone(), all().labels(names::TICKET_LABEL)));
+        tokio::join!(self.projects.loaded(), self.tickets.loaded(), self.runs.loaded(), self.pods.loaded());
+        wakeups::connect(&self);
+    }
+}
+
+/// The metadata of an object that belongs to the ticket and goes when it does.
+fn owned_by(ticket: &Ticket, name: String) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(name),
+        namespace: ticket.namespace(),
+        labels: Some([(names::TICKET_LABEL.into(), names::label_value(&ticket.name_any()))].into()),
+        owner_references: ticket.controller_owner_ref(&()).map(|owner| vec![owner]),
+        ..ObjectMeta::default()
+    }
+}
+
+/// Whether the object belongs to another Ticket, such as a deleted one of the same name.
+fn is_foreign(object: &impl Resource, ticket: &Ticket) -> bool {
+    object
+        .owner_references()
+        .iter()
+        .any(|owner| owner.kind == "Ticket" && Some(&owner.uid) != ticket.metadata.uid.as_ref())
+}
+
+/// Deletes the object if it exists, and if `uid` is given, only that one.
+async fn delete<K: Kind>(api: &Api<K>, name: &str, uid: Option<String>) -> kube::Result<()> {
+    let preconditions = uid.map(|uid| kube::api::Preconditions { uid: Some(uid), resource_version: None });
+    match api.delete(name, &DeleteParams { preconditions, ..DeleteParams::background() }).await {
+        Err(error) if !has_code(&error, 404) && !has_code(&error, 409) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// The API server's own words, without the rest of its reply.
+fn words(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        other => other.to_string(),
+    }
 }

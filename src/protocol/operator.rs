@@ -24,9 +24,10 @@ pub struct SurveyedTicket {
 impl SurveyedTicket {
     pub fn of(status: &crate::api::TicketStatus) -> Option<Self> {
         let conditions = status.progress.workflow.iter().filter_map(|stage| stage.when.as_ref());
+        let kept = status.repositories.iter().filter(|_| status.progress.has_started());
         Some(Self {
             branch: status.branch.clone()?,
-            bases: status.repositories.iter().map(|branch| (branch.name.clone(), branch.base.clone())).collect(),
+            bases: kept.map(|branch| (branch.name.clone(), branch.base.clone())).collect(),
             globs: conditions.flat_map(|when| when.paths.iter().cloned()).collect(),
         })
     }

@@ -1,21 +1,24 @@
 //! The pure decision: from a ticket, its runs, what was observed and the time, what to do next.
 
+mod engine;
 pub mod markdown;
 mod observed;
 pub mod paths;
+mod plan;
+mod presets;
+pub mod queue;
 pub mod skills;
 pub mod templates;
+#[cfg(test)]
+mod tests;
+mod validate;
 
+pub use engine::{Decision, Input, PodFacts, decide, merge_due};
 pub use observed::*;
+pub use plan::{Plan, lanes, run_spec};
+pub use presets::stages_for;
+pub use validate::{INVALID_WORKFLOW, foreign_skills, validate};
 
-use crate::api::{Project, RepositoryCommit, Ticket};
-
-/// The commit to merge now, if a fresh reading still allows it.
-pub fn merge_due(
-    _project: &Project,
-    _ticket: &Ticket,
-    _observed: &Observed,
-    _now: jiff::Timestamp,
-) -> Option<RepositoryCommit> {
-    None
+fn has_label(labels: &[String], wanted: &str) -> bool {
+    labels.iter().any(|label| label.trim().eq_ignore_ascii_case(wanted.trim()))
 }

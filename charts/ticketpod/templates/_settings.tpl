@@ -8,7 +8,7 @@
   {{- if $value }}{{ $_ := set $previews $key $value }}{{ end -}}
 {{- end -}}
 
-{{- $egress := dict "allow" (.Values.egress.allow | default list) -}}
+{{- $egress := dict "allow" (.Values.egress.allow | default list) "dns" (.Values.egress.dns | default list) -}}
 {{- range $key, $value := pick .Values.egress "proxy" "noProxy" -}}
   {{- if $value }}{{ $_ := set $egress $key $value }}{{ end -}}
 {{- end -}}

@@ -1,6 +1,6 @@
 {{- define "ticketpod.gatewayRules" -}}
 - {apiGroups: [ticketpod.dev], resources: [projects, tickets, agentruns], verbs: [get, list, watch]}
-- {apiGroups: [ticketpod.dev], resources: [projects/status, agentruns/status], verbs: [get, update, patch]}
+- {apiGroups: [ticketpod.dev], resources: [projects/status, tickets/status, agentruns/status], verbs: [update]}
 - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
 {{- end }}
 

@@ -1,11 +1,9 @@
 {{- define "ticketpod.operatorRules" -}}
 - {apiGroups: [ticketpod.dev], resources: [projects], verbs: [get, list, watch]}
-- {apiGroups: [ticketpod.dev], resources: [projects/status], verbs: [patch]}
+- {apiGroups: [ticketpod.dev], resources: [projects/status, tickets/status, agentruns/status], verbs: [update]}
 - {apiGroups: [ticketpod.dev], resources: [tickets], verbs: [get, list, watch, patch, delete]}
-- {apiGroups: [ticketpod.dev], resources: [tickets/status], verbs: [update, patch]}
 - {apiGroups: [ticketpod.dev], resources: [tickets/finalizers], verbs: [update]}
 - {apiGroups: [ticketpod.dev], resources: [agentruns], verbs: [get, list, watch, create, patch, delete]}
-- {apiGroups: [ticketpod.dev], resources: [agentruns/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, patch, delete]}
@@ -15,7 +13,7 @@
 {{- /* An Ingress can only name a Service of its own namespace, so all of them live beside the gateway. */}}
 {{- define "ticketpod.operatorHomeRules" -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
-- {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, create, patch, delete]}
+- {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [create, patch, delete]}
 {{- end }}
 
 {{- include "ticketpod.grant" (dict "root" . "component" "operator" "name" "operator"

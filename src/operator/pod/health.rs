@@ -1,0 +1,93 @@
+//! Reading a pod's state: each way of being stuck has a name and a fix.
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use kube::ResourceExt;
+
+use crate::{
+    api::{PodStatus, Problem, Slot, Ticket, text::tail},
+    workflow::PodFacts,
+};
+
+/// Whether the pod has ended for good, as an evicted one has.
+pub fn is_dead(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Failed" | "Succeeded"))
+}
+
+pub fn facts(pod: &Pod, ticket: &Ticket) -> PodFacts {
+    if is_dead(pod) || pod.metadata.deletion_timestamp.is_some() {
+        return PodFacts::default();
+    }
+    let status = pod.status.clone().unwrap_or_default();
+    let containers = status.container_statuses.unwrap_or_default();
+    let unschedulable =
+        status.conditions.iter().flatten().find(|condition| condition.reason.as_deref() == Some("Unschedulable")).map(
+            |condition| {
+                let cause = condition.message.as_deref().unwrap_or_default();
+                Problem::new(
+                    "Unschedulable",
+                    format!("No node can take the pod: {cause} Add capacity, or lower the Project's resources."),
+                )
+            },
+        );
+
+    // A container that nothing needs now holds nothing up. With no run active, it is the app that may be waited for.
+    let active = ticket.status.as_ref().map_or(&[][..], |status| &status.progress.active);
+    let is_needed = |container: &&ContainerStatus| {
+        container.name.parse().is_ok_and(|slot: Slot| {
+            if active.is_empty() { slot == Slot::APP } else { active.iter().any(|run| run.slot == slot) }
+        })
+    };
+    let stuck =
+        status.init_container_statuses.iter().flatten().chain(containers.iter().filter(is_needed)).find_map(trouble);
+    PodFacts {
+        status: pod.uid().map(|uid| PodStatus { name: pod.name_any(), uid, ip: status.pod_ip }),
+        trouble: unschedulable.or(stuck),
+        out_of_memory: containers
+            .iter()
+            .filter(|container| ran_out_of_memory(container))
+            .filter_map(|container| container.name.parse().ok())
+            .collect(),
+        ingress_trouble: None,
+    }
+}
+
+fn ran_out_of_memory(container: &ContainerStatus) -> bool {
+    let mut ends = container.state.iter().chain(&container.last_state).filter_map(|state| state.terminated.as_ref());
+    ends.any(|end| end.reason.as_deref() == Some("OOMKilled"))
+}
+
+fn trouble(container: &ContainerStatus) -> Option<Problem> {
+    let waiting = container.state.as_ref()?.waiting.as_ref()?;
+    let (name, cause) = (&container.name, waiting.message.as_deref().unwrap_or_default());
+    let (reason, message) = match waiting.reason.as_deref()? {
+        "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
+            let fix = "Correct the Project's image, or give it pod.imagePullSecrets.";
+            (
+                "ImagePullBackOff",
+                format!("Container {name} cannot pull {} (ImagePullBackOff). {fix} {cause}", container.image),
+            )
+        }
+        "CreateContainerConfigError" => (
+            "ContainerConfigError",
+            format!("Container {name} cannot start: {cause}. Create what the Project's env or envFrom names."),
+        ),
+        "CrashLoopBackOff" if ran_out_of_memory(container) => (
+            "OOMKilled",
+            format!(
+                "Container {name} keeps running out of memory (OOMKilled). Raise its resources.limits.memory in the Project."
+            ),
+        ),
+        "CrashLoopBackOff" | "CreateContainerError" | "RunContainerError" => {
+            let last = container.last_state.as_ref().and_then(|state| state.terminated.as_ref()?.message.as_deref());
+            (
+                "ContainerCrashing",
+                format!(
+                    "Container {name} does not stay up. Check its image and settings in the Project. {}",
+                    tail(last.unwrap_or(cause), 1000)
+                ),
+            )
+        }
+        _ => return None,
+    };
+    Some(Problem::new(reason, message.trim()))
+}

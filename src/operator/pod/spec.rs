@@ -1,0 +1,171 @@
+//! The spec of a ticket's pod. Nothing about the ticket is in it.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Cli, ContainerSettings, ProjectSpec, Role, Settings, Slot},
+    protocol::container::{AGENTS, BINARY, TOKEN_FILE, WORKSPACE},
+};
+
+const USER: i64 = 1000;
+/// The volume through which a user's own image gets our programs, and where the init container fills it.
+const TOOLS: (&str, &str) = ("tools", "/tools");
+
+/// The Project's settings for a role's containers, the more particular last.
+pub fn settings_of(project: &ProjectSpec, role: Role) -> impl DoubleEndedIterator<Item = &ContainerSettings> + Clone {
+    let own = match role {
+        Role::App => project.preview.as_ref().map(|preview| &preview.container),
+        role => project.roles.get(role).map(|settings| &settings.container),
+    };
+    std::iter::once(&project.container).chain(own)
+}
+
+fn own_image(project: &ProjectSpec, role: Role) -> Option<&String> {
+    settings_of(project, role)
+        .rev()
+        .find_map(|settings| settings.image.as_ref())
+        .filter(|_| !project.uses_qa_image(role))
+}
+
+/// A PodSpec as JSON. `secret_env` names the variables whose values must stay out of transcripts.
+pub fn build(
+    settings: &Settings,
+    project: &ProjectSpec,
+    slots: &BTreeSet<Slot>,
+    secret_env: &BTreeSet<String>,
+) -> Value {
+    let mut volumes = Vec::new();
+    let containers: Vec<_> =
+        slots.iter().map(|slot| container(settings, project, *slot, secret_env, &mut volumes)).collect();
+    let mut init_containers = Vec::new();
+    if slots.iter().any(|slot| own_image(project, slot.role).is_some()) {
+        volumes.push(json!({"name": TOOLS.0, "emptyDir": {}}));
+        init_containers.push(copy_tools(settings, project));
+    }
+    let pod = &project.pod;
+    let pull_secrets: BTreeSet<_> =
+        settings.images.pull_secrets.iter().chain(pod.image_pull_secrets.iter().map(|secret| &secret.name)).collect();
+    json!({
+        "containers": containers,
+        "initContainers": init_containers,
+        "volumes": volumes,
+        "restartPolicy": "Always",
+        "terminationGracePeriodSeconds": 10,
+        "automountServiceAccountToken": false,
+        "enableServiceLinks": false,
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": USER,
+            "runAsGroup": USER,
+            "fsGroup": USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "imagePullSecrets": pull_secrets.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
+        "runtimeClassName": pod.runtime_class_name,
+        "priorityClassName": pod.priority_class_name,
+        "nodeSelector": pod.node_selector,
+        "tolerations": pod.tolerations,
+    })
+}
+
+fn restricted() -> Value {
+    json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}})
+}
+
+/// Requests add up over a pod's containers, and most of them are idle most of the time.
+fn default_resources() -> Value {
+    json!({"requests": {"cpu": "10m", "memory": "128Mi"}, "limits": {"memory": "4Gi"}})
+}
+
+fn container(
+    settings: &Settings,
+    project: &ProjectSpec,
+    slot: Slot,
+    secret_env: &BTreeSet<String>,
+    volumes: &mut Vec<Value>,
+) -> Value {
+    let layers = settings_of(project, slot.role);
+    let mut mounts = Vec::new();
+    let mut mount = |purpose: &str, path: &str, mut source: Value| {
+        source["name"] = format!("{slot}-{purpose}").into();
+        mounts.push(json!({"name": source["name"], "mountPath": path, "readOnly": source.get("emptyDir").is_none()}));
+        volumes.push(source);
+    };
+    mount("workspace", WORKSPACE, json!({"emptyDir": {}}));
+    mount("tmp", "/tmp", json!({"emptyDir": {}}));
+    mount("shm", "/dev/shm", json!({"emptyDir": {"medium": "Memory"}}));
+    let (token_folder, token_file) = TOKEN_FILE.rsplit_once('/').unwrap_or_default();
+    let token = json!({"audience": slot.audience(), "path": token_file, "expirationSeconds": 3600});
+    mount("token", token_folder, json!({"projected": {"sources": [{"serviceAccountToken": token}]}}));
+    for (index, files) in
+        last_by(layers.clone().flat_map(|layer| &layer.files), |files| &files.mount_path).into_iter().enumerate()
+    {
+        let secret = files.secret_ref.as_ref().map(|secret| json!({"secretName": secret.name}));
+        mount(
+            &format!("files-{index}"),
+            &files.mount_path,
+            json!({"configMap": files.config_map_ref, "secret": secret}),
+        );
+    }
+
+    let own_image = own_image(project, slot.role);
+    if own_image.is_some() {
+        mounts.push(json!({"name": TOOLS.0, "mountPath": tools_root(), "readOnly": true}));
+    }
+    let ours = if project.uses_qa_image(slot.role) { &settings.images.qa } else { &settings.images.agent };
+    let mut env: Vec<_> = last_by(layers.clone().flat_map(|layer| &layer.env), |variable| &variable.name)
+        .iter()
+        .map(|variable| json!(variable))
+        .collect();
+    env.push(json!({"name": "TICKETPOD_SECRET_ENV", "value": secret_env.iter().map(String::as_str).collect::<Vec<_>>().join(",")}));
+    json!({
+        "name": slot.to_string(),
+        "image": own_image.unwrap_or(ours),
+        "imagePullPolicy": settings.images.pull_policy.as_ref().filter(|_| own_image.is_none()),
+        "command": [BINARY, "runner", "--gateway", settings.gateway_url(), "--slot", slot],
+        "workingDir": WORKSPACE,
+        "env": env,
+        "envFrom": layers.clone().flat_map(|layer| &layer.env_from).collect::<Vec<_>>(),
+        "resources": layers.rev().find_map(|layer| layer.resources.as_ref()).map_or_else(default_resources, |resources| json!(resources)),
+        "securityContext": restricted(),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": mounts,
+    })
+}
+
+/// The items in order, without those that a later one with the same key replaces.
+fn last_by<'a, T>(items: impl DoubleEndedIterator<Item = &'a T>, key: fn(&T) -> &String) -> Vec<&'a T> {
+    let mut seen = BTreeSet::new();
+    let mut kept: Vec<_> = items.rev().filter(|item| seen.insert(key(item))).collect();
+    kept.reverse();
+    kept
+}
+
+/// The folder that holds both the binary and the agent CLIs.
+fn tools_root() -> &'static str {
+    AGENTS.rsplit_once('/').unwrap_or_default().0
+}
+
+/// Copies the binary and the Project's CLIs, and no others: each is hundreds of megabytes.
+fn copy_tools(settings: &Settings, project: &ProjectSpec) -> Value {
+    let clis: BTreeSet<_> = project.agents.values().map(|agent| agent.cli).filter(|cli| *cli != Cli::Command).collect();
+    let folders = std::iter::once("bin".into()).chain(clis.iter().map(|cli| format!("agents/{cli}")));
+    let command: Vec<String> = ["cp", "--recursive", "--parents", "--target-directory", TOOLS.1]
+        .map(Into::into)
+        .into_iter()
+        .chain(folders)
+        .collect();
+    json!({
+        "name": TOOLS.0,
+        "image": settings.images.agent,
+        "imagePullPolicy": settings.images.pull_policy,
+        "command": command,
+        "workingDir": tools_root(),
+        "resources": project.container.resources.as_ref().map_or_else(default_resources, |resources| json!(resources)),
+        "securityContext": restricted(),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{"name": TOOLS.0, "mountPath": TOOLS.1}],
+    })
+}

@@ -1,0 +1,257 @@
+//! The Ticket controller: observe, decide, write the status once, then make the cluster match it.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::json;
+use tokio::sync::Notify;
+
+use super::{
+    Operator, delete,
+    outside::{Errand, Liaison, View},
+    pod, wakeups, words,
+    workers::Key,
+};
+use crate::{
+    api::{AgentRun, Problem, Project, Ticket, names::FINALIZER},
+    cluster::{api_beside, has_code, namespace_of},
+    workflow::{Decision, Input, PodFacts, decide, queue},
+};
+
+/// How long a ticket goes unlooked at when nothing at all happens.
+const RESYNC: Duration = Duration::from_mins(10);
+/// How soon something that the API server refused is tried again.
+const RETRY: Duration = Duration::from_secs(5);
+/// How long a deleted Ticket waits for its pod to go. A pod on a dead node never does.
+const POD_GRACE: SignedDuration = SignedDuration::from_mins(1);
+
+/// What one Ticket's task remembers between reconciles. All of it can be lost.
+#[derive(Default)]
+struct Memory {
+    uid: Option<String>,
+    liaison: Option<Liaison>,
+    /// Whether the NetworkPolicy and the Ingress are as this generation of the Project wants them.
+    network_for: Option<i64>,
+    pod_trouble: Option<Problem>,
+    ingress_trouble: Option<Problem>,
+}
+
+pub async fn work(operator: Arc<Operator>, key: Key, wake: Arc<Notify>) {
+    let (mut memory, mut failures) = (Memory::default(), 0_u32);
+    loop {
+        let outcome = if let Some(ticket) = operator.tickets.get(&key.0, &key.1) {
+            if memory.uid != ticket.metadata.uid {
+                memory = Memory { uid: ticket.uid(), ..Memory::default() };
+            }
+            let _permit = operator.reconciling.acquire().await;
+            Reconcile { operator: &operator, ticket, memory: &mut memory, wake: &wake }.run().await
+        } else {
+            let explained = operator.explain_missing_ticket(&key).await;
+            if explained.is_ok()
+                && operator.ticket_workers.retire(&key, || operator.tickets.get(&key.0, &key.1).is_none())
+            {
+                return;
+            }
+            explained.map(|()| Duration::ZERO)
+        };
+        failures = if outcome.is_ok() { 0 } else { failures + 1 };
+        let pause = outcome.unwrap_or_else(|error| {
+            tracing::warn!(namespace = key.0, ticket = key.1, error = words(&error), "reconcile failed");
+            Duration::from_millis(100 << failures.min(8))
+        });
+        tokio::select! {
+            () = wake.notified() => {}
+            () = tokio::time::sleep(pause) => {}
+        }
+    }
+}
+
+struct Reconcile<'a> {
+    operator: &'a Operator,
+    ticket: Arc<Ticket>,
+    memory: &'a mut Memory,
+    wake: &'a Arc<Notify>,
+}
+
+impl Reconcile<'_> {
+    fn api(&self) -> Api<Ticket> {
+        api_beside(&self.operator.client, &*self.ticket)
+    }
+
+    fn has_finalizer(&self) -> bool {
+        self.ticket.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
+    }
+
+    /// Returns how long the ticket may be left alone.
+    async fn run(mut self) -> kube::Result<Duration> {
+        match self.reconcile().await {
+            // Someone else wrote first. The decision had no effect, so it is simply made again.
+            Err(error) if has_code(&error, 409) => {
+                let live = self.api().get_opt(&self.ticket.name_any()).await?;
+                let is_newer = live.is_some_and(|live| {
+                    self.operator.tickets.remember(live).resource_version() != self.ticket.resource_version()
+                });
+                if is_newer { Ok(Duration::ZERO) } else { Err(error) }
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn reconcile(&mut self) -> kube::Result<Duration> {
+        let operator = self.operator;
+        let runs = operator.runs_of(&self.ticket);
+        if let Some(deleted) = self.ticket.metadata.deletion_timestamp.clone() {
+            return self.finalize(&runs, deleted.0).await;
+        }
+        let project = operator.projects.get(namespace_of(&*self.ticket), &self.ticket.spec.project);
+        let view = self.memory.liaison.as_ref().map(Liaison::view).unwrap_or_default();
+        let decision = self.decide_and_record(project.as_deref(), &runs, &view).await?;
+        let is_finished = decision.status.phase.is_finished();
+        let was_cleaned_up = is_finished && !self.has_finalizer() && self.memory.liaison.is_none();
+
+        operator.start_runs(&self.ticket, &runs).await?;
+        if let Some(project) = project.clone().filter(|_| !was_cleaned_up) {
+            let errand =
+                Errand { ticket: self.ticket.clone(), project, ready: decision.ready, merge: decision.merge.clone() };
+            match &self.memory.liaison {
+                Some(liaison) => liaison.send(errand),
+                None => self.memory.liaison = Some(Liaison::start(operator.outside.clone(), errand, self.wake.clone())),
+            }
+        } else {
+            self.memory.liaison = None;
+        }
+        if !is_finished {
+            self.set_finalizer(true).await?;
+            if let Some(project) = project.filter(|_| decision.status.progress.runs_started > 0) {
+                self.provide(&project, &runs).await;
+            }
+        } else if !was_cleaned_up && self.clear().await? && (view.settled || self.memory.liaison.is_none()) {
+            self.set_finalizer(false).await?;
+            self.memory.liaison = None;
+        }
+        operator.end_runs(&runs, &decision).await?;
+        if decision.expired && !self.is_depended_on() {
+            delete(&self.api(), &self.ticket.name_any(), self.ticket.uid()).await?;
+        }
+
+        let is_troubled = self.memory.pod_trouble.is_some() || self.memory.ingress_trouble.is_some();
+        let due = decision.wake_at.map(|time| Timestamp::now().duration_until(time).try_into().unwrap_or_default());
+        Ok(due.unwrap_or(RESYNC).min(if is_troubled { RETRY } else { RESYNC }))
+    }
+
+    async fn decide_and_record(
+        &mut self,
+        project: Option<&Project>,
+        runs: &[Arc<AgentRun>],
+        view: &View,
+    ) -> kube::Result<Decision> {
+        let (operator, ticket) = (self.operator, self.ticket.clone());
+        let facts = operator.pod_of(&ticket).map(|pod| pod::facts(&pod, &ticket)).unwrap_or_default();
+        let find = |name: &str| operator.tickets.get(namespace_of(&*ticket), name);
+        let mut input = Input {
+            ticket: &ticket,
+            project,
+            runs,
+            observed: view.observed.as_deref(),
+            trouble: view.trouble.as_ref(),
+            pod: PodFacts {
+                trouble: self.memory.pod_trouble.clone().or(facts.trouble),
+                ingress_trouble: self.memory.ingress_trouble.clone(),
+                ..facts
+            },
+            hold: queue::waits_for_dependencies(&ticket).then(|| queue::dependencies(&ticket, find)).flatten(),
+            place: Err(String::new()),
+            ahead: queue::ahead_in_merge_line(&ticket, &operator.tickets.indexed(&wakeups::merge_line(&ticket))),
+            previews: &operator.settings.previews,
+            now: Timestamp::now(),
+        };
+        // A place is asked for only by a decision that has a use for one.
+        let mut decision = decide(&input);
+        let reservation = decision.status.progress.queued_since.map(|_| operator.reserve_place(&ticket));
+        if let Some(reservation) = &reservation {
+            input.place = reservation.as_ref().map(drop).map_err(Clone::clone);
+            decision = decide(&input);
+        }
+
+        if ticket.status.as_ref() != Some(&decision.status) {
+            let updated = Ticket { status: Some(decision.status.clone()), ..Ticket::clone(&ticket) };
+            let mut written = self.api().replace_status(&ticket.name_any(), &PostParams::default(), &updated).await?;
+            written.metadata.managed_fields = None;
+            self.ticket = Arc::new(written.clone());
+            operator.tickets.remember(written);
+            operator.announce(&ticket, &decision.status);
+        }
+        Ok(decision)
+    }
+
+    /// The pod, and what must be there before it.
+    async fn provide(&mut self, project: &Project, runs: &[Arc<AgentRun>]) {
+        let (operator, ticket) = (self.operator, &self.ticket);
+        let before = (self.memory.pod_trouble.clone(), self.memory.ingress_trouble.clone());
+        let is_current = self.memory.network_for == project.metadata.generation;
+        let pod = async {
+            if !is_current {
+                operator.apply_policy(ticket).await?;
+            }
+            operator.provide_pod(ticket, project, runs).await
+        };
+        let ingress = async { if is_current { Ok(()) } else { operator.apply_ingress(ticket, project).await } };
+        let (pod, ingress) = tokio::join!(pod, ingress);
+        self.memory.network_for = project.metadata.generation.filter(|_| pod.is_ok() && ingress.is_ok());
+        (self.memory.pod_trouble, self.memory.ingress_trouble) = (pod.err(), ingress.err());
+        if before != (self.memory.pod_trouble.clone(), self.memory.ingress_trouble.clone()) {
+            self.wake.notify_one();
+        }
+    }
+
+    /// Removes what a ticket needs only while it runs. The policy stays as long as the pod that it confines.
+    /// Returns whether all of it is gone.
+    async fn clear(&mut self) -> kube::Result<bool> {
+        (self.memory.pod_trouble, self.memory.ingress_trouble) = (None, None);
+        self.operator.delete_ingress(&self.ticket).await?;
+        let Some(pod) = self.operator.pod_of(&self.ticket) else {
+            return self.operator.delete_policy(&self.ticket).await.map(|()| true);
+        };
+        self.operator.delete_pod(&pod).await.map(|()| false)
+    }
+
+    async fn finalize(&mut self, runs: &[Arc<AgentRun>], deleted: Timestamp) -> kube::Result<Duration> {
+        self.memory.liaison = None;
+        if self.has_finalizer() {
+            let is_clear = self.clear().await?;
+            self.operator.delete_runs(runs).await?;
+            if !is_clear && Timestamp::now().duration_since(deleted) < POD_GRACE {
+                return Ok(RETRY);
+            }
+            self.set_finalizer(false).await?;
+        }
+        Ok(RESYNC)
+    }
+
+    /// The Ingress can have no owner reference, so the finalizer stands for as long as there may be one.
+    async fn set_finalizer(&mut self, wanted: bool) -> kube::Result<()> {
+        if self.has_finalizer() == wanted {
+            return Ok(());
+        }
+        let others = self.ticket.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
+        let finalizers: Vec<_> = others.chain(wanted.then_some(FINALIZER)).collect();
+        let patch = json!({"metadata": {"resourceVersion": self.ticket.resource_version(), "finalizers": finalizers}});
+        let written = self.api().patch(&self.ticket.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+        self.ticket = self.operator.tickets.remember(written);
+        Ok(())
+    }
+
+    /// A ticket that has yet to start would wait for ever for one that has expired.
+    fn is_depended_on(&self) -> bool {
+        let name = self.ticket.name_any();
+        self.operator
+            .tickets
+            .indexed(&wakeups::dependents(&self.ticket))
+            .iter()
+            .any(|other| other.spec.depends_on.contains(&name))
+    }
+}

@@ -1,0 +1,124 @@
+//! A ticket's text, workflow and branch: fixing them at the start, and what a later edit does.
+
+use super::{Engine, Standing, Step};
+use crate::{
+    api::{Brief, Note, NoteKind, Problem, Project, ProjectSpec, StageKind, Wait},
+    workflow::{INVALID_WORKFLOW, markdown, queue::Hold, stages_for, templates::Variables, validate},
+};
+
+const DEPENDENCIES: &str = "dependencies";
+
+/// What the Project's status says of its workflow. Whether a skill exists takes a reading to know.
+fn refusal(project: &Project) -> Result<(), Problem> {
+    let mut conditions = project.status.iter().flat_map(|status| &status.conditions);
+    conditions
+        .find(|ready| ready.reason == INVALID_WORKFLOW && ready.observed_generation == project.metadata.generation)
+        .map_or(Ok(()), |ready| Err(Problem::new(INVALID_WORKFLOW, &ready.message)))
+}
+
+impl Engine<'_> {
+    /// The text as it reads now, approved or not.
+    pub(super) fn current_text(&self) -> Option<Brief> {
+        let spec = &self.input.ticket.spec;
+        let mut brief = match &spec.title {
+            Some(title) => Brief {
+                title: title.split_whitespace().collect::<Vec<_>>().join(" "),
+                description: markdown::visible(spec.description.as_deref().unwrap_or_default()),
+                ..Brief::default()
+            },
+            None => self.input.observed?.issue.as_ref()?.brief.clone(),
+        };
+        brief.labels.extend(spec.labels.iter().cloned());
+        Some(brief)
+    }
+
+    pub(super) fn take_text(&mut self) {
+        let Some(current) = self.current_text() else { return };
+        let digest = current.digest();
+        let Some(approved) = &mut self.status.brief else {
+            self.status.brief = Some(current);
+            return;
+        };
+        approved.labels.clone_from(&current.labels);
+        if approved.digest() == digest {
+            self.status.progress.edit = None;
+        } else if self.input.ticket.spec.issue.is_none() {
+            // Whoever may edit the Ticket may also have written it, so the edit needs nobody's approval.
+            self.adopt_text(current);
+            self.void(|_, stage| matches!(stage.kind, StageKind::Approval(_)));
+        } else if self.input.observed.is_some_and(|observed| observed.own_text.as_ref() == Some(&digest)) {
+            approved.description = current.description;
+            self.status.progress.edit = None;
+        } else if self.status.progress.edit.as_ref().is_none_or(|edit| edit.on != digest) {
+            self.status.progress.edit = Some(Wait { on: digest, since: self.now });
+            let how = self.how_to("To give them the new text", "approve");
+            self.notify(format!("The issue was edited after it was started. Agents keep the earlier text. {how}"));
+        }
+    }
+
+    /// Makes `text` the ticket's. Work that was done to the earlier text is looked at again.
+    pub(super) fn adopt_text(&mut self, text: Brief) {
+        let id = format!("edit-{}", text.digest());
+        self.status.brief = Some(text);
+        self.status.progress.edit = None;
+        if self.is_all_merged() {
+            return;
+        }
+        let Some(author) = self.author_at_work() else {
+            self.stop_runs(|run| run.stage.is_some());
+            self.void(|_, stage| stage.role().is_some());
+            return;
+        };
+        let text = "The ticket's text has changed. Read it again and bring the work in line with it.".into();
+        self.leave(Note { id, kind: NoteKind::Redirect, from: "ticketpod".into(), text, run: None, to: Some(author) });
+        self.void_gates();
+    }
+
+    /// Fixes the workflow and the branch, and waits for what the first run needs.
+    pub(super) fn prepare(&mut self, project: &ProjectSpec) -> Step {
+        if self.status.progress.has_started() {
+            return Ok(());
+        }
+        let on_project = |problem: Problem| {
+            let message = format!("Project {} is not valid: {}", self.input.ticket.spec.project, problem.message);
+            Standing::Stalled(Problem { message, ..problem })
+        };
+        validate(project).and_then(|()| self.input.project.map_or(Ok(()), refusal)).map_err(on_project)?;
+        let reading = || Standing::Queued { on: "reading", message: "Reading the repository and the tracker.".into() };
+        let brief = self.status.brief.as_ref().ok_or_else(reading)?;
+        let branch = Variables::new(self.namespace(), self.name(), brief)
+            .branch(&project.pull_requests)
+            .map_err(|message| on_project(Problem::new("InvalidProject", message)))?;
+        let workflow = stages_for(project, &brief.labels);
+
+        let progress = &mut self.status.progress;
+        if self.status.branch.as_ref() != Some(&branch) || progress.workflow != workflow {
+            self.status.branch = Some(branch);
+            self.stages = workflow.clone().into();
+            progress.workflow = workflow;
+            progress.stages.clear();
+            progress.epoch += 1;
+        }
+        match &self.input.hold {
+            Some(Hold::Until(message)) => return Err(Standing::Queued { on: DEPENDENCIES, message: message.clone() }),
+            Some(Hold::Stuck(problem)) => return Err(Standing::Stalled(problem.clone())),
+            // The work must start from a base that holds what it waited for.
+            None if progress.wait.as_ref().is_some_and(|wait| wait.on == DEPENDENCIES) => progress.epoch += 1,
+            None => {}
+        }
+        if let Some(trouble) = self.input.trouble {
+            return Err(Standing::Stalled(trouble.clone()));
+        }
+        self.fresh().ok_or_else(reading)?;
+        match self.status.repositories.iter().find(|branch| self.status.branch.as_ref() == Some(&branch.base)) {
+            Some(branch) => Err(Standing::Stalled(Problem::new(
+                "InvalidBranch",
+                format!(
+                    "The ticket's branch would be the base branch {}. Change the Project's pullRequests.branch.",
+                    branch.base
+                ),
+            ))),
+            None => Ok(()),
+        }
+    }
+}

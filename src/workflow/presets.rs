@@ -1,0 +1,68 @@
+//! Which stages a ticket gets: the Project's own, or a preset fitted to what the Project has.
+
+use super::plan::Plan;
+use crate::api::{AgentStage, CommandStage, Preset, ProjectSpec, Role, Stage, StageKind};
+
+/// A preset as it is written. A command stage in it has no command yet.
+pub(super) fn written(preset: Preset) -> Vec<Stage> {
+    let yaml = match preset {
+        Preset::Standard => include_str!("presets/standard.yaml"),
+        Preset::Autopilot => include_str!("presets/autopilot.yaml"),
+        Preset::PlanFirst => include_str!("presets/plan-first.yaml"),
+        Preset::Team => include_str!("presets/team.yaml"),
+        Preset::Labels => include_str!("presets/labels.yaml"),
+    };
+    serde_saphyr::from_str(yaml).expect("a test reads every preset")
+}
+
+/// The stages for a ticket with these labels.
+pub fn stages_for(project: &ProjectSpec, labels: &[String]) -> Vec<Stage> {
+    let workflow = &project.workflow;
+    let chosen = workflow.by_label.iter().find(|(label, _)| super::has_label(labels, label)).map(|(_, preset)| *preset);
+    match chosen {
+        None if !workflow.stages.is_empty() => workflow.stages.iter().cloned().map(with_verifier).collect(),
+        _ => fitted(project, chosen.or(workflow.preset).unwrap_or(Preset::Standard)),
+    }
+}
+
+pub(super) fn fitted(project: &ProjectSpec, preset: Preset) -> Vec<Stage> {
+    let stages = written(preset);
+    let fit = |(index, stage): (usize, &Stage)| {
+        let mut stage = stage.clone();
+        let command = project.workflow.commands.get(&stage.name).filter(|_| Plan(&stages).is_gate(index));
+        match (&mut stage.kind, command) {
+            (StageKind::Command(_), None) => return None,
+            (StageKind::Command(gate), Some(run)) => gate.run.clone_from(run),
+            (StageKind::Agent(agent), Some(run)) => {
+                stage.kind =
+                    StageKind::Command(CommandStage { run: run.clone(), needs_preview: agent.role == Role::Qa });
+                stage.reads = None;
+            }
+            (StageKind::Agent(agent), None) => {
+                for name in agent.using.iter_mut().filter(|name| !project.agents.contains_key(*name)) {
+                    *name = project.agent_of(agent.role).into();
+                }
+            }
+            (StageKind::Deployment(deployment), _) if project.environment(&deployment.environment).is_none() => {
+                return None;
+            }
+            _ => {}
+        }
+        Some(with_verifier(stage))
+    };
+    stages.iter().enumerate().filter_map(fit).collect()
+}
+
+fn with_verifier(mut stage: Stage) -> Stage {
+    if let StageKind::Deployment(deployment) = &mut stage.kind {
+        deployment.verify.get_or_insert_with(|| AgentStage {
+            role: Role::Qa,
+            skill: Some("verify-deployment".into()),
+            instructions: None,
+            using: Vec::new(),
+            model: None,
+            cross_read: false,
+        });
+    }
+    stage
+}

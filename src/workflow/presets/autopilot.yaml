@@ -1,0 +1,9 @@
+- {name: confirm, approval: {}, when: {labels: [confirm]}}
+- {name: investigate, agent: {role: review, skill: investigate, using: [cheap]}}
+- {name: check-analysis, agent: {role: review, skill: check-analysis}, reads: [investigate], onFail: investigate, maxRounds: 3}
+- {name: implement, agent: {role: dev, skill: implement}}
+- {name: verify, agent: {role: qa, skill: verify}, reads: [investigate], onFail: implement}
+- {name: review, agent: {role: review, skill: review, using: [strong]}, onFail: implement, maxRounds: 10}
+- {name: pull-request, pullRequest: {draft: false}}
+- {name: ci, checks: {}, onFail: implement, maxRounds: 10}
+- {name: merge, merge: {by: auto}}

@@ -1,0 +1,6 @@
+- {name: implement, agent: {role: dev, skill: implement}}
+- {name: pull-request, pullRequest: {}}
+- {name: e2e, command: {run: "", needsPreview: true}, onFail: implement}
+- {name: review, agent: {role: review, skill: review, using: [default, second]}, onFail: implement}
+- {name: ci, checks: {}, onFail: implement}
+- {name: merge, merge: {by: auto}}

@@ -1,0 +1,11 @@
+- {name: refine, agent: {role: review, skill: refine}, publish: description}
+- {name: plan, agent: {role: review, skill: plan}, reads: [refine], publish: comment}
+- {name: approve, approval: {}, onFail: plan, maxRounds: 10}
+- {name: implement, agent: {role: dev, skill: implement}}
+- {name: simplify, agent: {role: dev, skill: simplify}, reads: [], when: {paths: ["**"]}}
+- {name: gate, command: {run: ""}, onFail: implement}
+- {name: pull-request, pullRequest: {}}
+- {name: ci, checks: {}, onFail: implement}
+- {name: merge, merge: {by: human}}
+- {name: verify-dev, deployment: {environment: dev}, publish: comment}
+- {name: verify-staging, deployment: {environment: staging, timeout: 14d}, publish: comment}

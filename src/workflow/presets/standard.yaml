@@ -1,0 +1,7 @@
+- {name: test-plan, agent: {role: qa, skill: test-plan}}
+- {name: implement, agent: {role: dev, skill: implement}}
+- {name: pull-request, pullRequest: {}}
+- {name: review, agent: {role: review, skill: review}, onFail: implement}
+- {name: qa, agent: {role: qa, skill: browser-qa}, onFail: implement}
+- {name: ci, checks: {}, onFail: implement}
+- {name: merge, merge: {by: human}}

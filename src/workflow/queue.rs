@@ -1,0 +1,136 @@
+//! What holds a ticket back on account of other tickets: dependencies, limits and the line for automatic merges.
+
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+
+use crate::api::{Phase, Problem, Ticket, TicketStatus};
+
+/// Why a ticket may not start.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Hold {
+    /// It will, once others are done.
+    Until(String),
+    /// It never will, unless a person steps in.
+    Stuck(Problem),
+}
+
+fn name(ticket: &Ticket) -> &str {
+    ticket.metadata.name.as_deref().unwrap_or_default()
+}
+
+fn phase(ticket: &Ticket) -> Phase {
+    ticket.status.as_ref().map(|status| status.phase).unwrap_or_default()
+}
+
+/// `find` looks a Ticket of the same namespace up by name.
+pub fn dependencies(ticket: &Ticket, find: impl Fn(&str) -> Option<Arc<Ticket>>) -> Option<Hold> {
+    let stuck = |reason, message| Some(Hold::Stuck(Problem::new(reason, message)));
+    if let Some(cycle) = cycle(ticket, &find) {
+        return stuck(
+            "DependencyCycle",
+            format!("spec.dependsOn goes round in a cycle: {cycle}. Remove one of these links."),
+        );
+    }
+    let mut open = Vec::new();
+    for other in &ticket.spec.depends_on {
+        match find(other).as_deref().map(phase) {
+            Some(Phase::Done) => {}
+            Some(Phase::Cancelled) => {
+                return stuck(
+                    "DependencyCancelled",
+                    format!("Ticket {other} was cancelled. Remove it from spec.dependsOn to go on."),
+                );
+            }
+            Some(_) => open.push(other.clone()),
+            None => open.push(format!("{other} (which does not exist yet)")),
+        }
+    }
+    (!open.is_empty()).then(|| Hold::Until(format!("Waiting for Ticket {} to be done.", open.join(", "))))
+}
+
+/// The shortest way from the ticket back to itself through tickets that have yet to start.
+fn cycle(ticket: &Ticket, find: &impl Fn(&str) -> Option<Arc<Ticket>>) -> Option<String> {
+    let mut seen = BTreeSet::new();
+    let mut paths = std::collections::VecDeque::from([(name(ticket).to_owned(), ticket.spec.depends_on.clone())]);
+    while let Some((path, links)) = paths.pop_front() {
+        for link in links {
+            if link == name(ticket) {
+                return Some(format!("{path} -> {link}"));
+            }
+            if let Some(next) = find(&link).filter(|next| waits_for_dependencies(next) && seen.insert(link.clone())) {
+                paths.push_back((format!("{path} -> {link}"), next.spec.depends_on.clone()));
+            }
+        }
+    }
+    None
+}
+
+/// Dependencies matter only until a ticket starts.
+pub fn waits_for_dependencies(ticket: &Ticket) -> bool {
+    ticket.status.as_ref().is_none_or(|status| !status.phase.is_finished() && !status.progress.has_started())
+}
+
+/// Whether the ticket counts towards the limits. One whose pod cannot start does, or all that queue would pile up
+/// behind the same fault and then start at once.
+pub fn holds_place(ticket: &Ticket) -> bool {
+    ticket.status.as_ref().is_some_and(|status| {
+        status.phase == Phase::Running
+            || status.phase == Phase::Stalled && status.progress.active.iter().any(|run| run.stage.is_some())
+    })
+}
+
+/// A ticket that holds a place, or wants one.
+#[derive(Clone)]
+pub struct Contender {
+    pub ticket: Arc<Ticket>,
+    /// Its Project's limit.
+    pub limit: Option<u32>,
+    pub holds_place: bool,
+}
+
+/// Whether `candidate` gets a place now, or else why not. `others` hold places or are queued for one. Those ahead of it
+/// are served first, but one that its own Project holds back keeps nobody else waiting.
+pub fn admit(candidate: &Contender, others: &[Contender], cluster_limit: u32) -> Result<(), String> {
+    let rank = |contender: &Contender| {
+        let (ticket, meta) = (&contender.ticket, &contender.ticket.metadata);
+        (
+            Reverse(ticket.spec.priority.unwrap_or(0)),
+            meta.creation_timestamp.clone(),
+            meta.namespace.clone(),
+            meta.name.clone(),
+        )
+    };
+    let has_room = |contender: &Contender, placed: &[&Contender]| {
+        let project = |contender: &Contender| {
+            (contender.ticket.metadata.namespace.clone(), contender.ticket.spec.project.clone())
+        };
+        let own = project(contender);
+        contender.limit.is_none_or(|limit| placed.iter().filter(|other| project(other) == own).count() < limit as usize)
+    };
+    let (mut placed, mut ahead): (Vec<_>, Vec<_>) = others.iter().partition(|other| other.holds_place);
+    let own_rank = rank(candidate);
+    ahead.retain(|other| rank(other) < own_rank);
+    ahead.sort_by_cached_key(|other| rank(other));
+    for other in ahead {
+        if placed.len() < cluster_limit as usize && has_room(other, &placed) {
+            placed.push(other);
+        }
+    }
+    if !has_room(candidate, &placed) {
+        let limit = candidate.limit.unwrap_or_default();
+        Err(format!("Waiting for a place: the Project runs {limit} at a time (spec.limits.maxActiveTickets)."))
+    } else if placed.len() >= cluster_limit as usize {
+        Err(format!("Waiting for a place: the cluster runs {cluster_limit} at a time (the chart's maxActiveTickets)."))
+    } else {
+        Ok(())
+    }
+}
+
+/// The ticket of the same Project whose turn it is to merge, if that is not this one. Merging one at a time keeps
+/// tickets from making each other stale again and again.
+pub fn ahead_in_merge_line(ticket: &Ticket, siblings: &[Arc<Ticket>]) -> Option<String> {
+    let since = |status: Option<&TicketStatus>| status.and_then(|status| status.progress.merging_since);
+    let own = (since(ticket.status.as_ref()).unwrap_or(jiff::Timestamp::MAX), name(ticket));
+    let in_line = siblings.iter().filter(|other| name(other) != name(ticket));
+    let first = in_line.filter_map(|other| Some((since(other.status.as_ref())?, name(other)))).min()?;
+    (first < own).then(|| first.1.to_owned())
+}
