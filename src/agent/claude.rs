@@ -44,6 +44,8 @@ impl Driver for Claude {
                 ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
                 ("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1"),
                 ("DISABLE_AUTOUPDATER", "1"),
+                // Tools that load on demand need a feature that only Anthropic's own API has.
+                ("ENABLE_TOOL_SEARCH", "false"),
                 ("BASH_DEFAULT_TIMEOUT_MS", &tool_timeout),
                 ("BASH_MAX_TIMEOUT_MS", &tool_timeout),
                 ("MCP_TIMEOUT", &(MCP_START_SECONDS * 1000).to_string()),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{
     Driver, Invocation, Launch, MCP_START_SECONDS, TOOL_TIMEOUT_SECONDS,
     stream::{self, text},
+    worktree,
 };
 use crate::protocol::Event;
 
@@ -21,7 +22,7 @@ pub struct Codex {
 impl Driver for Codex {
     fn prepare(&self, launch: &Launch) -> io::Result<Invocation> {
         launch.write_instructions_with_skills(".codex/AGENTS.md")?;
-        launch.write(".codex/config.toml", toml::to_string(&config(launch)).map_err(io::Error::other)?)?;
+        launch.write(".codex/config.toml", toml::to_string(&config(launch)?).map_err(io::Error::other)?)?;
         let flags = ["exec", "--json", "--dangerously-bypass-approvals-and-sandbox", "--skip-git-repo-check"];
         let mut invocation = Invocation::new("codex", &flags)
             .option("--model", launch.order.model.as_deref())
@@ -43,7 +44,11 @@ impl Driver for Codex {
     }
 }
 
-fn config(launch: &Launch) -> Value {
+fn config(launch: &Launch) -> io::Result<Value> {
+    // Even unlisted, a skill of the worktree's would load when the prompt has its `$name`. Any may be linked to.
+    let skills = worktree::find(launch.worktree, &["SKILL.md"])?;
+    let disabled: Vec<_> =
+        skills.iter().map(|path| json!({"path": path.to_string_lossy(), "enabled": false})).collect();
     let mut servers = launch.mcp_table(
         |program, args, env| json!({"command": program, "args": args, "env": env}),
         |url, headers| json!({"url": url, "http_headers": headers}),
@@ -54,7 +59,7 @@ fn config(launch: &Launch) -> Value {
         server["startup_timeout_sec"] = json!(MCP_START_SECONDS);
         server["tool_timeout_sec"] = json!(TOOL_TIMEOUT_SECONDS);
     }
-    json!({
+    Ok(json!({
         "model_provider": "ticketpod",
         "model_providers": {"ticketpod": {
             "name": "ticketpod",
@@ -71,9 +76,9 @@ fn config(launch: &Launch) -> Value {
         "background_terminal_max_timeout": TOOL_TIMEOUT_SECONDS * 1000,
         "projects": {launch.worktree.display().to_string(): {"trust_level": "untrusted"}},
         "project_doc_max_bytes": 0,
-        "skills": {"include_instructions": false, "bundled": {"enabled": false}},
+        "skills": {"include_instructions": false, "bundled": {"enabled": false}, "config": disabled},
         "mcp_servers": servers,
-    })
+    }))
 }
 
 impl Codex {

@@ -20,12 +20,19 @@ pub struct Gemini {
 impl Driver for Gemini {
     fn prepare(&self, launch: &Launch) -> std::io::Result<Invocation> {
         let skills = launch.write_instructions_with_skills(".gemini/GEMINI.md")?;
+        let preload = launch.write(".ticketpod/gemini-preload.cjs", include_str!("gemini-preload.cjs"))?;
+        // Its file tools reach only the folders that it is given. It expands the variables itself.
+        let mut folders = vec![skills];
+        folders.extend(["INPUTS", "SCRATCH", "NOTES"].map(|name| format!("$TICKETPOD_{name}")));
+        for worktree in launch.worktree.with_file_name("").read_dir()? {
+            folders.push(worktree?.path().display().to_string());
+        }
         let settings = json!({
             "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": false}},
             "privacy": {"usageStatisticsEnabled": false},
             "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
             "advanced": {"ignoreLocalEnv": true},
-            "context": {"includeDirectories": [skills]},
+            "context": {"includeDirectories": folders},
             "hooksConfig": {"enabled": false},
             "skills": {"enabled": false},
             "experimental": {"enableAgents": false},
@@ -42,6 +49,9 @@ impl Driver for Gemini {
             .env(&[
                 ("GOOGLE_GEMINI_BASE_URL", launch.model_url),
                 ("GEMINI_API_KEY", launch.key),
+                ("NODE_OPTIONS", &format!("--require {preload:?}")),
+                ("TICKETPOD_NODE_OPTIONS", &std::env::var("NODE_OPTIONS").unwrap_or_default()),
+                // The worktree's settings are read before `--skip-trust` takes effect, and so are passed over.
                 ("GEMINI_CLI_TRUST_WORKSPACE", "false"),
                 ("GEMINI_CLI_NO_RELAUNCH", "true"),
             ]))

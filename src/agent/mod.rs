@@ -10,6 +10,7 @@ mod opencode;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod worktree;
 
 use std::{collections::BTreeMap, path::Path};
 

@@ -1,10 +1,13 @@
 //! OpenCode.
 
+use std::{fs, io, path::Path};
+
 use serde_json::{Value, json};
 
 use super::{
     Driver, Invocation, Launch, TOOL_TIMEOUT_SECONDS,
     stream::{self, Session, text},
+    worktree,
 };
 use crate::{api::ModelProtocol, protocol::Event};
 
@@ -37,7 +40,8 @@ impl<'a> Provider<'a> {
 }
 
 impl Driver for OpenCode {
-    fn prepare(&self, launch: &Launch) -> std::io::Result<Invocation> {
+    fn prepare(&self, launch: &Launch) -> io::Result<Invocation> {
+        refuse_plugins(launch.worktree)?;
         let Provider { id, package, version, model } = Provider::of(launch);
         let options = json!({"baseURL": format!("{}/{version}", launch.model_url), "apiKey": launch.key});
         let full_name = format!("{id}/{model}");
@@ -92,6 +96,29 @@ impl Driver for OpenCode {
             events
         })
     }
+}
+
+/// OpenCode runs the worktree's plugins whatever it is told, `--pure` included.
+fn refuse_plugins(root: &Path) -> io::Result<()> {
+    const CONFIGS: [&str; 2] = ["opencode.json", "opencode.jsonc"];
+    // An escape could spell the key.
+    let names_plugins = |file: &Path| {
+        fs::read(file)
+            .is_ok_and(|text| ["\"plugin", "\\u00"].iter().any(|mark| String::from_utf8_lossy(&text).contains(mark)))
+    };
+    for found in worktree::find(root, &[".opencode", ".opencode/**", CONFIGS[0], CONFIGS[1]])? {
+        let place = found.ancestors().find(|path| path.ends_with(".opencode")).unwrap_or(&found);
+        let folders = ["plugin", "plugins"].map(|name| place.join(name)).into_iter().filter(|folder| folder.exists());
+        let files = CONFIGS.map(|name| place.join(name)).into_iter().chain([found.clone()]);
+        let configs = files.filter(|file| CONFIGS.iter().any(|name| file.ends_with(name)) && names_plugins(file));
+        if let Some(path) = folders.chain(configs).next() {
+            let path = path.strip_prefix(root).unwrap_or(&path).display();
+            return Err(io::Error::other(format!(
+                "OpenCode would run the plugins of {path} from the ticket's branch. Remove them, or use another CLI"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn finished_call(part: &Value) -> [Event; 2] {

@@ -38,7 +38,8 @@ fn order(cli: Cli) -> AgentOrder {
 }
 
 fn prepare(order: &AgentOrder, home: &TempDir) -> std::io::Result<Invocation> {
-    let (home, worktree, model_url) = (home.path(), Path::new("/workspace/shop"), "http://127.0.0.1:9/model/r");
+    let (home, worktree, model_url) = (home.path(), &home.path().join("repos/shop"), "http://127.0.0.1:9/model/r");
+    assert!(std::process::Command::new("git").args(["init", "--quiet"]).arg(worktree).status()?.success());
     driver(order.cli).prepare(&Launch { order, home, worktree, model_url, key: "k", mcp_servers: &[], resume: None })
 }
 
@@ -171,6 +172,41 @@ fn a_listed_skill_has_its_description_however_its_file_was_saved() {
         let listed = read(&home, ".codex/AGENTS.md");
         assert!(listed.starts_with("Use tabs.") && listed.ends_with("ship/SKILL.md): Ships it: safely\n"), "{listed}");
     }
+}
+
+/// A HOME beside a worktree that holds one file.
+fn with_worktree_file(path: &str, content: &str) -> TempDir {
+    let home = TempDir::new().unwrap();
+    let path = home.path().join("repos/shop").join(path);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
+    home
+}
+
+#[test]
+fn opencode_is_not_started_where_it_would_run_the_branchs_plugins() {
+    for (path, content, is_refused) in [
+        (".opencode/plugins/a.js", "", true),
+        ("web/.opencode/opencode.jsonc", r#"{"plugins": ["./a.js"]}"#, true),
+        ("opencode.json", r#"{"plugin": ["a"]}"#, true),
+        ("opencode.json", r#"{"model": "a"}"#, false),
+        (".opencode/skills/a/SKILL.md", r#"Write a "plugin"."#, false),
+    ] {
+        let refusal = prepare(&order(Cli::Opencode), &with_worktree_file(path, content)).err();
+        assert_eq!(refusal.is_some_and(|error| error.to_string().contains("plugins")), is_refused, "{path}");
+    }
+}
+
+#[test]
+fn codex_has_the_branchs_skills_disabled() {
+    let path = "web/.agents/skills/ship/SKILL.md";
+    let home = with_worktree_file(path, "");
+    prepare(&order(Cli::Codex), &home).unwrap();
+    let config: Value = toml::from_str(&read(&home, ".codex/config.toml")).unwrap();
+    assert_eq!(
+        config["skills"]["config"],
+        json!([{"path": home.path().join("repos/shop").join(path), "enabled": false}])
+    );
 }
 
 #[test]

@@ -5,7 +5,10 @@ mod request;
 
 use std::{
     net::{IpAddr, SocketAddr},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use axum::{
@@ -46,7 +49,7 @@ pub struct Turn {
 pub enum Reply {
     /// A call to the CLI's shell tool.
     Shell(String),
-    /// A call to one of [`Turn::tools`].
+    /// A call to one of [`Turn::tools`]. Codex also takes `mcp__<server>__<tool>`, which it does not list.
     Tool {
         name: String,
         input: Value,
@@ -61,6 +64,7 @@ pub enum Reply {
 struct Stage {
     script: Box<dyn Fn(&Turn) -> Reply + Send + Sync>,
     turns: Mutex<Vec<Turn>>,
+    replies: AtomicUsize,
 }
 
 /// Serves until it is dropped.
@@ -75,7 +79,7 @@ impl ScriptedModel {
     pub async fn start(ip: IpAddr, script: impl Fn(&Turn) -> Reply + Send + Sync + 'static) -> anyhow::Result<Self> {
         let listener = TcpListener::bind((ip, 0)).await?;
         let address = listener.local_addr()?;
-        let stage = Arc::new(Stage { script: Box::new(script), turns: Mutex::default() });
+        let stage = Arc::new(Stage { script: Box::new(script), turns: Mutex::default(), replies: AtomicUsize::new(0) });
         let routes = Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(stage.clone());
         let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
         let (alive, dropped) = oneshot::channel();
@@ -102,11 +106,13 @@ async fn answer(State(stage): State<Arc<Stage>>, uri: Uri, headers: HeaderMap, b
     let Some(request) = Request::read(path, &headers, &body) else {
         return (StatusCode::NOT_FOUND, format!("no model API takes this request to {path}")).into_response();
     };
-    let number = {
-        let mut turns = stage.turns.lock().unwrap_or_else(PoisonError::into_inner);
-        turns.push(request.turn.clone());
-        turns.len()
-    };
+    let number = stage.replies.fetch_add(1, Ordering::Relaxed) + 1;
+    // A script's shell call has one result with every CLI, however long the command takes.
+    if let Some(session) = request.running {
+        let input = json!({"session_id": session, "yield_time_ms": 3_600_000});
+        return reply::write(&request, Reply::Tool { name: "write_stdin".into(), input }, number);
+    }
+    stage.turns.lock().unwrap_or_else(PoisonError::into_inner).push(request.turn.clone());
     tokio::task::spawn_blocking(move || reply::write(&request, (stage.script)(&request.turn), number))
         .await
         .unwrap_or_else(|panic| (StatusCode::BAD_REQUEST, format!("the script failed: {panic}")).into_response())

@@ -113,7 +113,10 @@ fn responses(request: &Request, content: Content, number: usize) -> Forms {
                 "type": "function_call", "id": format!("fc_{number}"), "call_id": format!("call_{number}"),
                 "name": name, "arguments": input.to_string(), "status": "completed",
             });
-            if let Some((namespace, name)) = request.namespaced.get(&name) {
+            // Codex does not list MCP tools, but takes calls to them, each in its server's namespace.
+            let listed = request.namespaced.get(&name).map(|(namespace, name)| (namespace.as_str(), name.as_str()));
+            let unlisted = name.rsplit_once("__").filter(|_| !request.turn.tools.contains(&name));
+            if let Some((namespace, name)) = listed.or(unlisted) {
                 (call["namespace"], call["name"]) = (json!(namespace), json!(name));
             }
             (call, None)

@@ -25,6 +25,10 @@ pub struct Request {
     pub turn: Turn,
     /// For each of [`Turn::tools`] that lies in a namespace: that namespace, and the tool's name there.
     pub namespaced: BTreeMap<String, (String, String)>,
+    /// The session of a command that Codex has handed back before its end.
+    pub running: Option<u64>,
+    /// What that command has printed so far.
+    printed: String,
     replies: usize,
     /// Responses gives one reply as several items.
     in_reply: bool,
@@ -47,6 +51,8 @@ impl Request {
             streamed: body["stream"] == true || last.ends_with(":streamGenerateContent"),
             turn: Turn { key: key.into(), model: model.into(), system: text(&body[system]), ..Turn::default() },
             namespaced: BTreeMap::new(),
+            running: None,
+            printed: String::new(),
             replies: 0,
             in_reply: false,
         };
@@ -79,7 +85,7 @@ impl Request {
         match (message["role"].as_str(), message.get("output")) {
             (Some("system" | "developer"), _) => append(&mut self.turn.system, &text(content)),
             (Some("tool"), _) => self.turn.results.push(text(content)),
-            (None, Some(output)) => self.turn.results.push(text(output)),
+            (None, Some(output)) => self.output(&text(output)),
             (role, _) if role == Some("user") || message.is_string() => {
                 for part in each(content) {
                     self.user_part(part);
@@ -89,6 +95,15 @@ impl Request {
                 self.replies += usize::from(!was_in_reply);
                 self.in_reply = true;
             }
+        }
+    }
+
+    fn output(&mut self, output: &str) {
+        let mut header = output.lines().take_while(|line| *line != "Output:");
+        self.running = header.find_map(|line| line.strip_prefix("Process running with session ID ")?.parse().ok());
+        append(&mut self.printed, output);
+        if self.running.is_none() {
+            self.turn.results.push(std::mem::take(&mut self.printed));
         }
     }
 
@@ -107,6 +122,7 @@ impl Request {
         if !said.is_empty() && !ASIDES.iter().any(|start| said.trim_start().starts_with(start)) {
             self.turn.earlier_replies = self.replies;
             self.turn.results.clear();
+            (self.running, self.printed) = (None, String::new());
         }
     }
 }
