@@ -35,7 +35,6 @@ impl Driver for Gemini {
             "context": {"includeDirectories": folders},
             "hooksConfig": {"enabled": false},
             "skills": {"enabled": false},
-            "experimental": {"enableAgents": false},
             "tools": {"shell": {"inactivityTimeout": TOOL_TIMEOUT_SECONDS}},
             "mcpServers": launch.mcp_table(
                 |program, args, env| json!({"command": program, "args": args, "env": env}),

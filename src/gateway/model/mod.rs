@@ -10,6 +10,8 @@ mod prices;
 mod proxy;
 mod relay;
 mod tab;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
