@@ -86,6 +86,8 @@ impl<'a> Site<'a> {
         site.set("TICKETPOD_ROLE", runner.slot.role.to_string());
         site.set("TICKETPOD_PREVIEW_URL", site.workspace.preview_url.clone().unwrap_or_default());
 
+        // `npx` fails where the prefix has no such folder.
+        fs::create_dir_all(places.kept("npm/lib")).map_err(disk_fault)?;
         fs::write(places.own("gitconfig"), site.git_config()).map_err(disk_fault)?;
         for home in [places.home(), site.setup_home()] {
             site.make_home(&home).map_err(disk_fault)?;

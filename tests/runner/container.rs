@@ -28,7 +28,7 @@ pub struct Container {
     pub gateway: Arc<Gateway>,
     pub app_port: u16,
     folder: tempfile::TempDir,
-    command: Command,
+    pub command: Command,
     process: Option<Child>,
 }
 

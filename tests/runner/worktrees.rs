@@ -77,3 +77,14 @@ async fn a_refused_clone_shows_the_gateways_words() {
     *review.gateway.refusing.lock() = None;
     review.pass("test -f a.txt").await;
 }
+
+#[tokio::test]
+async fn a_repository_with_lfs_files_needs_git_lfs() {
+    let mut check = Container::new("check").await;
+    check.person("mkdir ../bin; ln -s $(command -v git) $(command -v sh) ../bin");
+    let programs = check.path("bin");
+    check.command.env("PATH", programs);
+    report(check.run(command("true")).await);
+    check.push("main", "echo '*.psd filter=lfs -text' > .gitattributes");
+    assert_fault(&check.run(command("true")).await, FaultKind::MissingTool, "git-lfs");
+}
