@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use serde_json::json;
 
-use super::{disk_fault, log::Tail, site::Site};
+use super::{disk_fault, log::Tail, repository::setup, site::Site};
 use crate::{
     agent::{Mcp, McpTransport},
     api::{Fault, FaultKind},
@@ -54,6 +54,17 @@ pub fn server(site: &Site, order: &AgentOrder) -> Result<Option<Mcp>, Fault> {
         vec![server.display().to_string(), "--headless".into(), "--isolated".into(), "--no-sandbox".into()];
     command.extend(paths.into_iter().flat_map(|(flag, path)| [flag.into(), path.display().to_string()]));
     Ok(Some(Mcp { name: NAME.into(), transport: McpTransport::Stdio { command, env: BTreeMap::new() } }))
+}
+
+/// The server saves a screenshot that the agent names under the working directory, whatever its output folder is.
+pub fn keep_out_of_commits(site: &Site, tool: &str, input: &serde_json::Value) {
+    let Some(name) = input["filename"].as_str().filter(|_| tool.contains("browser_")) else { return };
+    let (root, file): (_, PathBuf) = (site.first_worktree(), site.start().join(name).components().collect());
+    if let Ok(path) = file.strip_prefix(&root)
+        && let Err(error) = setup::ignore(&root, &[path.to_string_lossy().into()])
+    {
+        site.runner.log.notice(format!("Cannot keep {name} out of commits: {error}"));
+    }
 }
 
 /// Runs the login script, if there is one.

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 use axum::body::{Body, HttpBody, to_bytes};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, LengthLimitError};
 use hyper::body::Incoming;
 use tokio::{net::TcpListener, time::Instant};
 
@@ -51,7 +51,13 @@ async fn handle(runner: Arc<Runner>, mut request: Request<Body>) -> Response<Bod
         Some("mcp") => relay::pass(request, |request| hold(&runner, request)).await,
         _ => Ok(plain(StatusCode::NOT_FOUND, "this listener serves /git, /model and /mcp")),
     };
-    result.unwrap_or_else(|error| plain(StatusCode::BAD_GATEWAY, Refusal::away(&error).words))
+    result.unwrap_or_else(|error| {
+        if error.root_cause().is::<LengthLimitError>() {
+            plain(StatusCode::PAYLOAD_TOO_LARGE, format!("a request holds at most {} MB", LARGEST_MODEL_REQUEST >> 20))
+        } else {
+            plain(StatusCode::BAD_GATEWAY, Refusal::away(&error).words)
+        }
+    })
 }
 
 /// The key in a header: bare, as a bearer token, or as the password of basic authentication.

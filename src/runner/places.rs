@@ -18,6 +18,7 @@ pub struct Places {
     pub token: PathBuf,
     /// The folder that holds this program.
     pub binaries: PathBuf,
+    pub agents: PathBuf,
     pub app_port: u16,
 }
 
@@ -30,6 +31,7 @@ impl Places {
             workspace: path(WORKSPACE_VARIABLE, container::WORKSPACE),
             token: path("TICKETPOD_TOKEN_FILE", container::TOKEN_FILE),
             binaries: std::env::current_exe()?.with_file_name(""),
+            agents: path("TICKETPOD_AGENTS", container::AGENTS),
             app_port: app_port.context("TICKETPOD_APP_PORT is not a port")?,
         })
     }

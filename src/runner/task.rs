@@ -1,6 +1,6 @@
 //! Starting a run's command or agent in prepared worktrees.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use super::{
     browser, disk_fault,
@@ -13,7 +13,7 @@ use super::{
 use crate::{
     agent::{self, Launch, Mcp, McpTransport},
     api::{Fault, FaultKind, Verdict, text::cut},
-    protocol::{AgentOrder, Ending, Event, Report, RunOrder, Task, container},
+    protocol::{AgentOrder, Ending, Event, Report, RunOrder, Task},
 };
 
 /// Returns the ending to use if the agent gives none. It is `told` more after its prompt.
@@ -35,7 +35,7 @@ pub async fn perform(site: &mut Site<'_>, live: &Live, order: &RunOrder, told: &
         Task::Command(script) => command(site, script).await,
         Task::Agent(agent) => {
             site.set("TICKETPOD_AGENT", &agent.name);
-            site.put_first_on_path(Path::new(container::AGENTS).join(agent.cli.to_string()).join("bin"));
+            site.put_first_on_path(site.runner.places.agents.join(agent.cli.to_string()).join("bin"));
             let conversation = format!("{}/{}/{}", order.stage, agent.name, agent.cli);
             let mcp_servers = mcp_servers(site, live, agent)?;
             Agent { site, live, order: agent, conversation, mcp_servers }.run(told).await.map(Ending::Fault)
@@ -131,7 +131,11 @@ impl Agent<'_> {
                     Event::Session { id } if runner.is_dev() => {
                         runner.journal.write(|memory| drop(memory.sessions.insert(self.conversation.clone(), id)));
                     }
-                    Event::Message { .. } | Event::ToolCall { .. } => acted = true,
+                    Event::Message { .. } => acted = true,
+                    Event::ToolCall { tool, input, .. } => {
+                        acted = true;
+                        browser::keep_out_of_commits(site, &tool, &input);
+                    }
                     Event::Error { text } => errors.keep(&text),
                     _ => {}
                 }

@@ -63,6 +63,16 @@ async fn an_app_that_exits_is_reported_and_started_again() {
 }
 
 #[tokio::test]
+async fn a_gateway_that_restarts_is_told_the_state_again() {
+    let mut app = Container::new("app").await;
+    order(&mut app, "1", SERVER, 30);
+    reaches(&app, "1", PreviewState::Ready).await;
+    app.gateway.stored.lock().clear();
+    app.gateway.hang_up.notify_waiters();
+    reaches(&app, "1", PreviewState::Ready).await;
+}
+
+#[tokio::test]
 async fn an_answer_from_another_container_is_not_readiness() {
     let mut app = Container::new("app").await;
     let other = app.gateway.serve().await;

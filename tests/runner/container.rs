@@ -54,6 +54,7 @@ impl Container {
             stored: Mutex::default(),
             seen: Mutex::default(),
             refusing: Mutex::default(),
+            hang_up: Arc::default(),
         });
         let (mut command, app_port) = (Command::new(env!("CARGO_BIN_EXE_ticketpod")), free_port());
         command
@@ -63,6 +64,7 @@ impl Container {
             .env("TICKETPOD_APP_PORT", app_port.to_string())
             .env("TICKETPOD_WORKSPACE", folder.path().join("workspace"))
             .env("TICKETPOD_TOKEN_FILE", folder.path().join("token"))
+            .env("TICKETPOD_AGENTS", folder.path().join("agents"))
             .env("OUT", folder.path())
             .stdout(fs::File::create(folder.path().join("log")).unwrap());
         let container = Self { gateway, app_port, folder, command, process: None };

@@ -1,7 +1,7 @@
 //! What becomes of dev's work, whatever the agent and other people do to the branch.
 
 use ticketpod::{
-    api::{Duty, FaultKind},
+    api::{Cli, Duty, FaultKind},
     protocol::{Ending, RunOrder},
 };
 
@@ -143,4 +143,28 @@ async fn dev_may_mend_a_setup_that_its_branch_broke() {
     dev.pass("echo broken > package.json").await;
     dev.pass("grep -q 'Setup failed'; echo mended > package.json").await;
     assert_eq!(dev.host("show work:package.json"), "mended");
+}
+
+/// Speaks like Claude Code, takes a screenshot, and reports its prompt. It cannot resume once `$OUT/lost` exists.
+const CLI: &str = r#"#!/bin/sh
+case "$*" in *--resume*one*) test -e $OUT/lost && exit 1 ;; esac
+echo '{"type":"system","subtype":"init","session_id":"one"}'
+echo '{"type":"assistant","message":{"content":[{"type":"tool_use","id":"1","name":"mcp__browser__browser_take_screenshot","input":{"filename":"./shot.png"}}]}}'
+: > shot.png
+ticketpod report pass --summary "$(cat)"
+"#;
+
+#[tokio::test]
+async fn dev_resumes_its_conversation_when_it_can_and_commits_no_screenshot() {
+    let mut dev = Container::new("dev").await;
+    std::fs::write(dev.path("cli"), CLI).unwrap();
+    dev.person("install -D ../cli ../agents/claude/bin/claude");
+    let order = agent_with("", |agent| (agent.cli, agent.follow_up) = (Cli::Claude, Some("Go on.".into())));
+    assert_eq!(report(dev.run(order.clone()).await).summary, "Do it.");
+    dev.stop();
+    assert_eq!(report(dev.run(order.clone()).await).summary, "Go on.");
+    assert_eq!(report(dev.run(RunOrder { stage: "other".into(), ..order.clone() }).await).summary, "Do it.");
+    dev.person("touch ../lost");
+    assert_eq!(report(dev.run(order).await).summary, "Do it.");
+    assert_eq!(dev.gateway.count("receive-pack"), 0);
 }

@@ -10,6 +10,7 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
+use futures::StreamExt;
 use http::{HeaderMap, Method, StatusCode, request::Parts};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -17,7 +18,10 @@ use ticketpod::{
     api::{Fault, FaultKind},
     protocol::{Assignment, FAULT_HEADER, RunOrder, TOKEN_HEADER},
 };
-use tokio::{io::AsyncWriteExt, sync::watch};
+use tokio::{
+    io::AsyncWriteExt,
+    sync::{Notify, watch},
+};
 
 pub const TOKEN: &str = "the-projected-token";
 
@@ -31,6 +35,8 @@ pub struct Gateway {
     pub seen: Mutex<Vec<(String, HeaderMap)>>,
     /// Requests whose address holds the text get this status and these words.
     pub refusing: Mutex<Option<(&'static str, u16, &'static str)>>,
+    /// Ends the assignment stream, as a restart does.
+    pub hang_up: Arc<Notify>,
 }
 
 impl Gateway {
@@ -74,7 +80,7 @@ async fn handle(State(gateway): State<Arc<Gateway>>, mut request: Request) -> Re
                 let line = serde_json::to_string(&*changes.borrow_and_update()).unwrap() + "\n";
                 Some((Ok::<_, Infallible>(line), changes))
             });
-            Body::from_stream(lines).into_response()
+            Body::from_stream(lines.take_until(gateway.hang_up.clone().notified_owned())).into_response()
         }
         ["runner", "runs", run, "start"] => axum::Json(gateway.orders.lock()[run].clone()).into_response(),
         ["runner", ref path @ ..] => {

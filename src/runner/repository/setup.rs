@@ -111,12 +111,7 @@ impl Repository<'_> {
                 }
             }
         }
-        let append = || -> io::Result<()> {
-            fs::create_dir_all(self.inner("info"))?;
-            let mut file = fs::File::options().create(true).append(true).open(self.inner("info/exclude"))?;
-            paths.iter().try_for_each(|path| writeln!(file, "{}", pattern_of(path)))
-        };
-        append().map_err(disk_fault)
+        ignore(&self.root, &paths).map_err(disk_fault)
     }
 
     fn digest_of(&self, path: &str) -> String {
@@ -140,6 +135,13 @@ impl Repository<'_> {
         });
         self.update_submodules(&[]).await.map(drop)
     }
+}
+
+/// Has git ignore these paths in the worktree at `root`.
+pub fn ignore(root: &Path, paths: &[String]) -> io::Result<()> {
+    fs::create_dir_all(root.join(".git/info"))?;
+    let mut file = fs::File::options().create(true).append(true).open(root.join(".git/info/exclude"))?;
+    paths.iter().try_for_each(|path| writeln!(file, "{}", pattern_of(path)))
 }
 
 /// An ignore pattern for this one path.
