@@ -1,10 +1,11 @@
 //! What a liaison writes, and what it leaves alone.
 
+use kube::{Api, api::PostParams};
 use serde_json::{Value, json};
 use wiremock::{Mock, ResponseTemplate, matchers::path_regex};
 
 use super::world::{World, eventually, from};
-use crate::api::{Phase, PullState};
+use crate::api::{AgentRun, Phase, PullState};
 
 fn count(bodies: &[String], words: &str) -> usize {
     bodies.iter().filter(|body| body.contains(words)).count()
@@ -150,5 +151,28 @@ async fn a_write_that_keeps_failing_holds_up_neither_readings_nor_other_writes()
     assert!(!driver.liaison.view().settled);
     drop(broken);
     driver.view(|view| view.settled && view.trouble.is_none()).await;
+    world.end().await;
+}
+
+#[tokio::test]
+async fn a_review_is_of_the_commit_that_the_run_saw_and_becomes_a_comment_if_the_host_refuses_it() {
+    let world = World::new().await;
+    let seen = world.push("a", "a\n").await.to_string();
+    world.push("b", "b\n").await;
+    world.open_pull().await;
+    let mut driver = world.start(world.errand(None, json!({})));
+    driver.reading(|_| true).await;
+    let runs = Api::<AgentRun>::namespaced(world.outside.client.clone(), &world.name);
+    for (name, commit) in [("placed", seen.clone()), ("refused", "f".repeat(40))] {
+        let commits = json!([{"repository": "shop", "commit": commit}]);
+        let spec = json!({"ticket": "work", "role": "review", "skill": "review", "stage": name, "commits": commits});
+        runs.create(&PostParams::default(), &from(json!({"metadata": {"name": name}, "spec": spec}))).await.unwrap();
+        let finding = json!({"severity": "P2", "message": format!("The {name} finding"), "file": "a", "line": 1});
+        world.report(name, json!({"verdict": "pass", "summary": "Fine", "findings": [finding]})).await;
+        driver.post(json!({"id": name, "kind": "Review", "run": name})).await;
+    }
+    assert_eq!(world.get("pulls/1/reviews").await[0]["commit_id"], seen);
+    assert_eq!(count(&world.bodies("pulls/1/reviews").await, &format!("### placed of {}: passed", &seen[..8])), 1);
+    assert_eq!(count(&world.bodies("issues/1/comments").await, "in a:1\n\nThe refused finding"), 1);
     world.end().await;
 }
