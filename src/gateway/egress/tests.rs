@@ -25,7 +25,7 @@ async fn echo() -> SocketAddr {
 
 async fn start(allow: String, outbound: Option<SocketAddr>, no_proxy: Option<&str>) -> SocketAddr {
     let proxy = outbound.map(|address| format!("http://user:password@{address}"));
-    let settings = EgressSettings { allow: vec![allow], proxy, no_proxy: no_proxy.map(Into::into) };
+    let settings = EgressSettings { allow: vec![allow], proxy, no_proxy: no_proxy.map(Into::into), dns: Vec::new() };
     let handle = move |request| async move { serve(&settings, &[], "pod", request).await.into_response() };
     listen(Router::new().fallback(handle)).await
 }
