@@ -42,6 +42,8 @@ mv "$packages"/@openai/codex/vendor/* "$AGENTS/codex"
 rm -rf "$AGENTS/codex/codex-resources/voice"
 
 mv "$packages/opencode-$opencode_platform/bin/opencode" "$AGENTS/opencode/bin/"
+# OpenCode's search tools would download ripgrep. A hard link stays whole when only this folder is copied.
+ln "$AGENTS/codex/codex-path/rg" "$AGENTS/opencode/bin/"
 
 # Gemini CLI is JavaScript, so its folder gets Node and the libraries that Node finds at ../lib, as hard links.
 npm install --prefix "$AGENTS/gemini" --ignore-scripts --no-audit --no-fund "@google/gemini-cli@$GEMINI_VERSION"
