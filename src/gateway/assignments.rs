@@ -61,6 +61,7 @@ impl Feed {
 
 fn assignment(gateway: &Gateway, caller: &Caller) -> Option<Assignment> {
     let (project, status) = (&caller.project.spec, caller.ticket.status.as_ref()?);
+    let setup = |command: &Option<String>| command.clone().filter(|_| project.runs_setup(caller.slot.role));
     let checkouts = status.repositories.iter().zip(status.commits()).filter_map(|(branch, at)| {
         let repository = project.repository(&branch.name)?;
         Some(Checkout {
@@ -69,7 +70,7 @@ fn assignment(gateway: &Gateway, caller: &Caller) -> Option<Assignment> {
             base: branch.base.clone(),
             commit: at.commit,
             sparse_paths: repository.sparse_paths.clone(),
-            setup: repository.setup.clone(),
+            setup: setup(&repository.setup),
         })
     });
     let workspace = Workspace {
@@ -77,7 +78,7 @@ fn assignment(gateway: &Gateway, caller: &Caller) -> Option<Assignment> {
         branch: status.branch.clone()?,
         repositories: Some(checkouts.collect::<Vec<_>>()).filter(|checkouts| !checkouts.is_empty())?,
         working_directory: project.working_directory.clone(),
-        setup: project.setup.clone(),
+        setup: setup(&project.setup),
         author: project.pull_requests.author.clone().unwrap_or_default(),
         port: port(caller.slot, project.preview.as_ref().map(|preview| preview.port)),
         preview_url: loopback_preview(project),
