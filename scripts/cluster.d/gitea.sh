@@ -62,6 +62,10 @@ DISABLE_REGISTRATION = true
 [webhook]
 ALLOWED_HOST_LIST = private, loopback
 
+; On two cores each queue would get one worker, and one stuck job would hold up every later push.
+[queue]
+MAX_WORKERS = 8
+
 [cron.update_checker]
 ENABLED = false
 

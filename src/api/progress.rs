@@ -116,7 +116,7 @@ pub struct ActiveRun {
     pub notes: Vec<String>,
     /// It merges the base branch in.
     pub update_base: bool,
-    /// When it was started.
+    /// When it was started, or last given an answer.
     pub since: Timestamp,
     /// Answers to the questions that it asked without ending, in order.
     pub answers: Vec<String>,

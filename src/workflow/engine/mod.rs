@@ -16,6 +16,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
+#[cfg(test)]
+pub(super) use self::steering::parse_command;
 use super::{Observed, Plan, queue::Hold};
 use crate::api::{
     AgentRun, Note, Outcome, Period, Phase, PodStatus, Post, PostKind, Problem, Project, ProjectSpec, PullState,

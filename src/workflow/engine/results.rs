@@ -30,7 +30,7 @@ impl Engine<'_> {
             let Some(status) = &run.status else { continue };
             if status.phase.has_ended() {
                 self.take_ending(project, &active, status);
-            } else if let Some(fault) = self.silent_end(project, status) {
+            } else if let Some(fault) = self.silent_end(project, &active, status) {
                 self.out.cancel.push((active.name.clone(), fault.message.clone()));
                 self.take_ending(project, &active, &AgentRunStatus { fault: Some(fault), ..AgentRunStatus::default() });
             } else if let Some(text) = status.questions.get(active.answers.len()) {
@@ -40,13 +40,14 @@ impl Engine<'_> {
     }
 
     /// The fault of a run that will never report one itself.
-    fn silent_end(&mut self, project: &ProjectSpec, run: &AgentRunStatus) -> Option<Fault> {
+    fn silent_end(&mut self, project: &ProjectSpec, active: &ActiveRun, run: &AgentRunStatus) -> Option<Fault> {
         if run.pod_uid.as_ref()? != self.status.pod.as_ref().map_or("", |pod| &pod.uid) {
             return Some(Fault::new(FaultKind::PodLost, "The pod went away. The run starts again in a new one."));
         }
-        // The runner stops the clock while a question waits, so only it can tell when such a run is late.
+        // The clock stops while a question waits, and starts again with its answer.
+        let is_asking = run.questions.len() > active.answers.len();
         let is_late =
-            run.questions.is_empty() && self.has_elapsed(run.started_at?, project.limits.run_timeout() + GRACE);
+            !is_asking && self.has_elapsed(active.since.max(run.started_at?), project.limits.run_timeout() + GRACE);
         is_late.then(|| Fault::new(FaultKind::TimedOut, "The run went silent and passed spec.limits.runTimeout."))
     }
 

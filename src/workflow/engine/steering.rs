@@ -220,7 +220,10 @@ impl Engine<'_> {
         for question in &questions {
             // An agent that is still waiting gets the answer alone. It may be a one-time code, of no use to later runs.
             match progress.active.iter_mut().find(|run| run.name == question.run) {
-                Some(run) => run.answers.push(text.into()),
+                Some(run) => {
+                    run.answers.push(text.into());
+                    run.since = self.now;
+                }
                 None => asked.push(question.text.clone()),
             }
         }

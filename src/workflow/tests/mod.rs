@@ -1,1 +1,8 @@
-//! x
+//! The pure function under test: in a model of everything around it, by example and at random.
+
+mod queue;
+mod rules;
+mod simulation;
+mod steering;
+mod validation;
+mod world;
