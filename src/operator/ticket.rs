@@ -177,6 +177,10 @@ impl Reconcile<'_> {
             decision = decide(&input);
         }
 
+        if view.settled {
+            decision.status.progress.outbox.clear();
+        }
+
         if ticket.status.as_ref() != Some(&decision.status) {
             let updated = Ticket { status: Some(decision.status.clone()), ..Ticket::clone(&ticket) };
             let mut written = self.api().replace_status(&ticket.name_any(), &PostParams::default(), &updated).await?;

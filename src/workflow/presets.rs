@@ -1,18 +1,28 @@
 //! Which stages a ticket gets: the Project's own, or a preset fitted to what the Project has.
 
+use std::sync::LazyLock;
+
+use strum::VariantArray;
+
 use super::plan::Plan;
 use crate::api::{AgentStage, CommandStage, Preset, ProjectSpec, Role, Stage, StageKind};
 
 /// A preset as it is written. A command stage in it has no command yet.
-pub(super) fn written(preset: Preset) -> Vec<Stage> {
-    let yaml = match preset {
-        Preset::Standard => include_str!("presets/standard.yaml"),
-        Preset::Autopilot => include_str!("presets/autopilot.yaml"),
-        Preset::PlanFirst => include_str!("presets/plan-first.yaml"),
-        Preset::Team => include_str!("presets/team.yaml"),
-        Preset::Labels => include_str!("presets/labels.yaml"),
-    };
-    serde_saphyr::from_str(yaml).expect("a test reads every preset")
+pub(super) fn written(preset: Preset) -> &'static [Stage] {
+    static PRESETS: LazyLock<Vec<Vec<Stage>>> = LazyLock::new(|| {
+        let yaml = |preset: &Preset| match preset {
+            Preset::Standard => include_str!("presets/standard.yaml"),
+            Preset::Autopilot => include_str!("presets/autopilot.yaml"),
+            Preset::PlanFirst => include_str!("presets/plan-first.yaml"),
+            Preset::Team => include_str!("presets/team.yaml"),
+            Preset::Labels => include_str!("presets/labels.yaml"),
+        };
+        Preset::VARIANTS
+            .iter()
+            .map(|preset| serde_saphyr::from_str(yaml(preset)).expect("a test reads every preset"))
+            .collect()
+    });
+    &PRESETS[preset as usize]
 }
 
 /// The stages for a ticket with these labels.
@@ -29,7 +39,7 @@ pub(super) fn fitted(project: &ProjectSpec, preset: Preset) -> Vec<Stage> {
     let stages = written(preset);
     let fit = |(index, stage): (usize, &Stage)| {
         let mut stage = stage.clone();
-        let command = project.workflow.commands.get(&stage.name).filter(|_| Plan(&stages).is_gate(index));
+        let command = project.workflow.commands.get(&stage.name).filter(|_| Plan(stages).is_gate(index));
         match (&mut stage.kind, command) {
             (StageKind::Command(_), None) => return None,
             (StageKind::Command(gate), Some(run)) => gate.run.clone_from(run),

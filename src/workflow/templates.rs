@@ -1,5 +1,7 @@
 //! The Project's templates for branches and pull requests. A ticket's text is only ever a value in them.
 
+use std::sync::LazyLock;
+
 use minijinja::{Environment, UndefinedBehavior};
 use serde::Serialize;
 
@@ -42,6 +44,13 @@ const BODY: &str = "\
 {% if commands %}### Commands run\n\n{{ commands }}\n\n{% endif %}\
 {% if evidence %}### Evidence\n\n{{ evidence }}\n{% endif %}";
 
+static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_fuel(Some(50_000));
+    environment
+});
+
 impl Variables {
     pub fn new(namespace: &str, name: &str, brief: &Brief) -> Self {
         Self {
@@ -55,11 +64,8 @@ impl Variables {
     }
 
     fn render(&self, field: &str, template: &str) -> Result<String, String> {
-        let mut environment = Environment::new();
-        environment.set_undefined_behavior(UndefinedBehavior::Strict);
-        environment.set_fuel(Some(50_000));
         let values = minijinja::value::Serde(self);
-        environment.render_str(template, values).map_err(|error| format!("spec.pullRequests.{field}: {error}"))
+        ENVIRONMENT.render_str(template, values).map_err(|error| format!("spec.pullRequests.{field}: {error}"))
     }
 
     /// A valid ref, whatever the template and the title hold.

@@ -67,7 +67,7 @@ fn workflows(project: &ProjectSpec) -> Result<(), String> {
     let mut gates = BTreeSet::new();
     for preset in used {
         let written = presets::written(preset);
-        let can_run = |index: &usize| Plan(&written).is_gate(*index) && written[*index].role().is_some();
+        let can_run = |index: &usize| Plan(written).is_gate(*index) && written[*index].role().is_some();
         gates.extend((0..written.len()).filter(can_run).map(|index| written[index].name.clone()));
         let stages = presets::fitted(project, preset);
         for index in 0..stages.len() {

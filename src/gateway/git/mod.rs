@@ -63,6 +63,11 @@ pub async fn branches(
     repositories(gateway, project).branches(Some(ticket)).await
 }
 
+/// The base branches, afresh from the code host.
+pub async fn bases(gateway: &Gateway, project: &Project) -> Result<Vec<BranchStatus>, Problem> {
+    repositories(gateway, project).survey(None).await
+}
+
 /// The regular files at or under `paths` in a commit, by their path from the repository's root.
 pub async fn files(
     gateway: &Gateway,
@@ -116,13 +121,14 @@ async fn live_standing(client: kube::Client, caller: Caller, run: Option<String>
     Ok(Standing { slot: caller.slot, has_live_run, ticket: Arc::new(ticket) })
 }
 
-fn cached_project(gateway: &Gateway, namespace: &str, name: &str) -> Result<Arc<Project>, Refusal> {
+pub fn cached_project(gateway: &Gateway, namespace: &str, name: &str) -> Result<Arc<Project>, Refusal> {
     gateway.projects.get(namespace, name).ok_or_else(|| {
         Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("The gateway has not yet seen Project {namespace}/{name}."))
     })
 }
 
-fn answer(outcome: Result<impl serde::Serialize, Problem>) -> Response {
+/// The reply to the operator.
+pub fn answer(outcome: Result<impl serde::Serialize, Problem>) -> Response {
     outcome.map(Json).map_err(|problem| (StatusCode::UNPROCESSABLE_ENTITY, Json(problem))).into_response()
 }
 

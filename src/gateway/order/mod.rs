@@ -1,6 +1,7 @@
 //! Builds a run's order: gathers what the run is given, and has the prompt written from it.
 
 mod attachments;
+mod check;
 mod history;
 mod prompt;
 mod skills;
@@ -11,7 +12,7 @@ mod tests;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-pub use self::history::place;
+pub use self::{check::operator_routes, history::place};
 use self::{history::History, prompt::Situation, sources::Sources};
 use super::{
     assignments::{loopback_preview, seconds},
@@ -145,7 +146,7 @@ async fn agent_order(gateway: &Gateway, caller: &Caller, subject: Subject<'_>) -
         Unbuilt::Misconfigured(format!("The Project has no agent {name} (it has: {known}). Add it to spec.agents."))
     })?;
     let (sources, history, attachments) = tokio::try_join!(
-        Sources::read(gateway, &caller.project, subject.status),
+        Sources::read(gateway, &caller.project, &subject.status.repositories),
         async { Ok(History::read(&gateway.store, namespace_of(&*caller.ticket), spec).await?) },
         async { Ok(attachments::download(gateway, &caller.project, &subject.brief.attachments).await) },
     )?;

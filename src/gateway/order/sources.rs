@@ -10,7 +10,7 @@ use super::{
     skills::{Skills, clean, under},
 };
 use crate::{
-    api::{Project, TextSource, TicketStatus},
+    api::{BranchStatus, Project, TextSource},
     cluster::api_beside,
     gateway::{git, state::Gateway},
     protocol::File,
@@ -38,7 +38,7 @@ fn plain(path: &str) -> &str {
 }
 
 impl Sources {
-    pub async fn read(gateway: &Gateway, project: &Project, status: &TicketStatus) -> Result<Self, Unbuilt> {
+    pub async fn read(gateway: &Gateway, project: &Project, bases: &[BranchStatus]) -> Result<Self, Unbuilt> {
         let spec = &project.spec;
         let folders =
             [String::new()].into_iter().chain(spec.working_directory.iter().map(|it| format!("{}/", plain(it))));
@@ -49,7 +49,7 @@ impl Sources {
         let paths: Vec<_> = paths.chain(guides.concat()).collect();
 
         let (base, skill_maps, instruction_maps) = tokio::try_join!(
-            base_files(gateway, project, status, &paths),
+            base_files(gateway, project, bases, &paths),
             config_maps(gateway, project, &spec.skills),
             config_maps(gateway, project, &spec.instructions),
         )?;
@@ -92,10 +92,10 @@ impl Sources {
 async fn base_files(
     gateway: &Gateway,
     project: &Project,
-    status: &TicketStatus,
+    bases: &[BranchStatus],
     paths: &[String],
 ) -> Result<Arc<Vec<File>>, Unbuilt> {
-    let first = status.repositories.first().ok_or_else(|| Unbuilt::Later("the base branch is not known yet".into()))?;
+    let first = bases.first().ok_or_else(|| Unbuilt::Later("the base branch is not known yet".into()))?;
     git::files(gateway, project, &first.name, &first.base_commit, paths).await.map_err(|problem| {
         match problem.reason.as_str() {
             "RepositoryUnreachable" | "KubernetesUnreachable" | "SecretUnreadable" | "MirrorFailed" => {

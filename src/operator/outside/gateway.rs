@@ -37,6 +37,14 @@ impl Gateway {
         self.ask("/operator/survey", survey).await
     }
 
+    pub async fn check(&self, project: &Project) -> Result<(), Problem> {
+        self.ask(
+            "/operator/check",
+            Survey { namespace: namespace_of(project).into(), project: project.name_any(), ticket: None },
+        )
+        .await
+    }
+
     pub async fn ancestry(&self, question: Ancestry) -> Result<bool, Problem> {
         self.ask("/operator/ancestry", question).await
     }

@@ -56,7 +56,7 @@ impl Outside {
         Ok(Arc::new(Self { client, settings, http, gateway, sealing_key: keys.sign(&["description"]).into() }))
     }
 
-    /// Checks that the Project's Secrets exist, and that its token can read and write every repository.
+    /// Checks that the Project's Secrets and skills exist, and that its token can read and write every repository.
     pub async fn check(&self, project: &Project) -> Result<(), Problem> {
         let token = self.token(project).await?.value;
         self.model_keys(project).await.into_iter().try_for_each(|key| key.map(drop))?;
@@ -64,7 +64,7 @@ impl Outside {
         let hosts = spec.repositories.iter().map(|it| codehost::connect(&self.http, &spec.code_host, it, &token));
         let hosts = hosts.collect::<Result<Vec<_>, _>>()?;
         try_join_all(hosts.iter().map(|host| host.check_access())).await?;
-        self.gateway.survey(project, None).await.map(drop)
+        self.gateway.check(project).await
     }
 
     async fn token(&self, project: &Project) -> Result<Credential, Problem> {

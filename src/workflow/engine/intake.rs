@@ -3,7 +3,7 @@
 use super::{Engine, Standing, Step};
 use crate::{
     api::{Brief, Note, NoteKind, Problem, Project, ProjectSpec, StageKind, Wait},
-    workflow::{INVALID_WORKFLOW, markdown, queue::Hold, stages_for, templates::Variables, validate},
+    workflow::{INVALID_WORKFLOW, foreign_skills, markdown, queue::Hold, stages_for, templates::Variables, validate},
 };
 
 const DEPENDENCIES: &str = "dependencies";
@@ -85,6 +85,12 @@ impl Engine<'_> {
         };
         validate(project).and_then(|()| self.input.project.map_or(Ok(()), refusal)).map_err(on_project)?;
         let reading = || Standing::Queued { on: "reading", message: "Reading the repository and the tracker.".into() };
+        let is_checked = |project: &Project| {
+            project.status.as_ref().is_some_and(|status| status.observed_generation == project.metadata.generation)
+        };
+        if !foreign_skills(project).is_empty() && !self.input.project.is_some_and(is_checked) {
+            return Err(reading());
+        }
         let brief = self.status.brief.as_ref().ok_or_else(reading)?;
         let branch = Variables::new(self.namespace(), self.name(), brief)
             .branch(&project.pull_requests)

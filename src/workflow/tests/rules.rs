@@ -236,8 +236,8 @@ fn a_comment_in_mid_run_reaches_dev_even_if_its_runs_fail() {
 fn each_loop_has_its_cap_and_a_retry_resets_it() {
     type Round = fn(&mut World);
     let loops: [(Round, &str, usize); 4] = [
-        (|world| drop(world.report(&world.only(), Verdict::Fail)), "MaxRounds", 5),
-        (|world| drop(world.report(&world.only(), Verdict::Fail)), "NoProgress", 4),
+        (|world| _ = world.report(&world.only(), Verdict::Fail), "MaxRounds", 5),
+        (|world| _ = world.report(&world.only(), Verdict::Fail), "NoProgress", 4),
         (|world| world.comment("More."), "MaxCommentRuns", 21),
         (|world| world.remotes[0].branch.conflicts = true, "MaxBaseUpdates", 21),
     ];

@@ -74,6 +74,8 @@ impl World {
         let branch = world.branch.clone();
         let survey = move |_: &wiremock::Request| ResponseTemplate::new(200).set_body_json([&*branch.lock()]);
         Mock::given(path("/operator/survey")).respond_with(survey).mount(&world.gateway).await;
+        let fine = ResponseTemplate::new(200).set_body_json(());
+        Mock::given(path("/operator/check")).respond_with(fine).mount(&world.gateway).await;
         world
     }
 

@@ -1,0 +1,42 @@
+//! Answers the operator's question whether a Project's skills and instructions can be found.
+
+use std::sync::Arc;
+
+use axum::{Json, Router, extract::State, response::Response, routing::post};
+
+use super::{Unbuilt, sources::Sources};
+use crate::{
+    api::{Problem, Project},
+    gateway::{
+        git::{self, answer, cached_project},
+        state::{Gateway, Refusal},
+    },
+    protocol::Survey,
+    workflow::{INVALID_WORKFLOW, foreign_skills},
+};
+
+pub fn operator_routes() -> Router<Arc<Gateway>> {
+    Router::new().route("/operator/check", post(serve))
+}
+
+async fn serve(State(gateway): State<Arc<Gateway>>, Json(asked): Json<Survey>) -> Result<Response, Refusal> {
+    // The operator may have seen a change first, and the answer is about that generation.
+    let known = cached_project(&gateway, &asked.namespace, &asked.project)?;
+    let live = crate::cluster::api_beside(&gateway.client, &*known).get(&asked.project).await?;
+    Ok(answer(check(&gateway, &gateway.projects.remember(live)).await))
+}
+
+async fn check(gateway: &Gateway, project: &Project) -> Result<(), Problem> {
+    let bases = git::bases(gateway, project).await?;
+    let sources = Sources::read(gateway, project, &bases).await.map_err(|unbuilt| match unbuilt {
+        Unbuilt::Misconfigured(message) => Problem::new("InvalidProject", message),
+        Unbuilt::Later(message) => Problem::new("SourcesUnreadable", message),
+    })?;
+    foreign_skills(&project.spec).into_iter().try_for_each(|(place, skill)| {
+        sources
+            .skills
+            .find(skill)
+            .map(drop)
+            .map_err(|reason| Problem::new(INVALID_WORKFLOW, format!("{place}: {reason}")))
+    })
+}
