@@ -29,7 +29,12 @@ fn key(name: &str) -> String {
 
 /// Text as if it had been saved with no byte order mark and with Unix line ends.
 pub fn clean(content: &[u8]) -> String {
-    String::from_utf8_lossy(content).trim_start_matches('\u{feff}').replace("\r\n", "\n").trim().to_owned()
+    String::from_utf8_lossy(content)
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
+        .trim()
+        .to_owned()
 }
 
 /// The files under `folder`, by their path from it.
@@ -188,6 +193,7 @@ mod tests {
         let plain = "---\nname: lint\ndescription: Use when: always\n---\n\nRun it.\nTwice.\n";
         let saved = [
             plain.replace('\n', "\r\n"),
+            plain.replace('\n', "\r"),
             format!("\u{feff}{plain}"),
             format!("\n\n{plain}\n\n"),
             plain.replace("---\n", "--- \n\n"),
