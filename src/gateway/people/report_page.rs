@@ -74,7 +74,10 @@ pub fn render(
 fn facts(run: &str, record: &Record) -> Markup {
     html! {
         dl.card {
-            @for at in &record.commits { dt { "Commit" } dd { code { (at.commit) } " in " (at.repository) } }
+            @for at in &record.commits {
+                dt { "Commit" }
+                dd { code title=(at.commit) { (at.commit.short()) } " in " (at.repository) }
+            }
             @if let Some(environment) = &record.environment { dt { "Environment" } dd { (environment) } }
             @if let Some(agent) = &record.agent {
                 dt { "Agent" }
