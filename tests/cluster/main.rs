@@ -4,15 +4,21 @@
 #![cfg(test)]
 
 mod bad_input;
+mod browser_qa;
+mod budgets;
 mod cli;
+mod conformance;
 mod containers;
+mod equipment;
 mod harness;
 mod isolation;
 mod lifecycle;
 mod main_path;
 mod network;
 mod preview;
+mod scripted;
 mod stages;
+mod toolchains;
 
 use serde_json::{Value, json};
 
