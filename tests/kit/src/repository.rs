@@ -5,7 +5,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::{Account, Files, eventually, run, setting};
+use crate::{Account, Files, eventually, run, setting, wait::poll};
 
 /// A repository, and who acts in it. Its base branch is `main`. Issues and pull requests share their numbers.
 #[derive(Clone)]
@@ -25,20 +25,37 @@ impl Repository {
     }
 
     async fn seed(&self, files: &Files) {
-        const SCRIPT: &str = r#"git init --quiet --bare && git fast-import --quiet &&
-            git -c "http.extraHeader=Authorization: Bearer $TOKEN" push --quiet "$URL" main"#;
         let mut stream = vec![format!(
             "commit refs/heads/main\ncommitter writer <writer@example.com> {} +0000\ndata 6\nStart\n",
             jiff::Timestamp::now().as_second()
         )];
         stream.extend(files.iter().map(|(path, text)| format!("M 644 inline {path}\ndata {}\n{text}\n", text.len())));
-        let folder = tempfile::tempdir().expect("a temporary folder");
-        let mut command = Command::new("sh");
-        command.args(["-c", SCRIPT]).current_dir(&folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
-        run(command.env("TOKEN", &self.account.token).env("URL", self.url()), &stream.concat()).await.succeeded();
+        self.shell(
+            r#"git init --quiet --bare && git fast-import --quiet && git push --quiet "$URL" main"#,
+            &stream.concat(),
+        )
+        .await;
         // Gitea takes a push in after it has answered, and until then fails requests for branches.
         eventually("Gitea to take the first push in", async || (self.get("").await["empty"] == false).then_some(()))
             .await;
+    }
+
+    /// Runs shell text in a fresh clone, for what only git itself can do, and gives its output.
+    pub async fn in_clone(&self, script: &str) -> String {
+        self.shell(&format!("git clone --quiet \"$URL\" .\n{script}"), "").await
+    }
+
+    async fn shell(&self, script: &str, input: &str) -> String {
+        let (home, Account { name, token, .. }) = (tempfile::tempdir().expect("a temporary folder"), &self.account);
+        let login = BASE64_STANDARD.encode(format!("{name}:{token}"));
+        let settings = format!(
+            "[user]\nname = {name}\nemail = {name}@example.com\n[http]\nextraHeader = Authorization: Basic {login}\n"
+        );
+        let (config, folder) = (home.path().join("config"), home.path().join("work"));
+        std::fs::write(&config, settings).and_then(|()| std::fs::create_dir(&folder)).expect("a writable folder");
+        let mut command = Command::new("sh");
+        command.args(["-ec", script]).current_dir(folder).env("GIT_CONFIG_GLOBAL", config).env("URL", self.url());
+        run(&mut command, input).await.succeeded()
     }
 
     /// The same repository, with another account acting.
@@ -98,6 +115,35 @@ impl Repository {
     pub async fn comment_with(&self, number: u64, text: &str) -> String {
         let find = async || self.comments(number).await.into_iter().find(|comment| comment.contains(text));
         eventually(&format!("a comment on #{number} with {text:?}"), find).await
+    }
+
+    /// All that a reader sees on an issue or pull request: its text, its comments, and its reviews with their remarks
+    /// under `PATH:LINE`.
+    pub async fn page(&self, number: u64) -> String {
+        let text = |item: &Value| item["body"].as_str().unwrap_or_default().to_owned();
+        let mut parts = vec![text(&self.issue(number).await)];
+        parts.extend(self.comments(number).await);
+        for review in self.reviews(number).await {
+            parts.push(text(&review));
+            for remark in self.list(&format!("pulls/{number}/reviews/{}/comments", review["id"])).await {
+                let path = remark["path"].as_str().unwrap_or_default();
+                parts.push(format!("{path}:{}\n{}", remark["position"], text(&remark)));
+            }
+        }
+        parts.join("\n-----\n")
+    }
+
+    /// Waits until [`Self::page`] holds each of `texts`, and gives it.
+    pub async fn shows(&self, number: u64, texts: &[&str]) -> String {
+        let mut page = String::new();
+        let missing = |page: &str| texts.iter().find(|text| !page.contains(**text));
+        poll(async || {
+            page = self.page(number).await;
+            missing(&page).is_none().then_some(())
+        })
+        .await;
+        assert_eq!(missing(&page), None, "#{number} never showed that:\n{page}");
+        page
     }
 
     /// Closes an issue or pull request.

@@ -1,0 +1,41 @@
+# From an issue to a merge with nobody in between: investigate, implement, verify, review, fix red builds, merge.
+# An issue with the label `confirm` first waits for `/ticketpod approve`.
+apiVersion: ticketpod.dev/v1alpha1
+kind: Project
+metadata:
+  name: shop
+spec:
+  repositories:
+    - url: https://git.example.com/acme/shop
+  codeHost: {type: gitea, secretRef: {name: gitea}}
+  agents:
+    default: {cli: claude, model: sonnet, secretRef: {name: anthropic}}
+    # Both are optional. `cheap` investigates and `strong` reviews.
+    cheap: {cli: claude, model: haiku, secretRef: {name: anthropic}}
+    strong: {cli: claude, model: opus, secretRef: {name: anthropic}}
+  setup: npm ci
+  workflow: {preset: autopilot}
+  # Nothing is merged until checks have reported and passed.
+  ci: required
+  pullRequests:
+    branch: "SHOP-{{ key }}-{{ slug }}"
+    title: "[SHOP-{{ key }}] {{ title }}"
+    body: |
+      {{ summary }}
+
+      ### Checklist
+
+      - [x] Implements {{ issue }}
+      - [x] Verified and reviewed
+
+      {{ evidence }}
+    mergeMethod: merge
+    author: {name: Shop Autopilot, email: autopilot@example.com}
+---
+apiVersion: ticketpod.dev/v1alpha1
+kind: Ticket
+metadata:
+  name: shop-12
+spec:
+  project: shop
+  issue: 12
