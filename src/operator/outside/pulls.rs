@@ -1,14 +1,16 @@
 //! Opens the pull requests, marks them ready and keeps their descriptions current.
 
+use std::collections::BTreeSet;
+
 use futures::future::join_all;
 use kube::ResourceExt;
 
 use super::{
-    texts::{self, Lane, safe, stamp},
+    texts::{self, Lane, Page, safe, stamp},
     visit::Visit,
 };
 use crate::{
-    api::{BranchStatus, Problem, PullRequestStatus, PullState, Stage, StageKind},
+    api::{AgentRun, BranchStatus, Problem, PullRequestStatus, PullState, Stage, StageKind},
     codehost::NewPullRequest,
     workflow::templates::Variables,
 };
@@ -19,6 +21,11 @@ fn invalid_template(message: String) -> Problem {
 
 fn is_open(state: PullState) -> bool {
     matches!(state, PullState::Draft | PullState::Open)
+}
+
+fn has_pushed(run: &AgentRun) -> bool {
+    let mut heads = run.status.iter().flat_map(|status| &status.repositories).filter_map(|branch| branch.head.as_ref());
+    heads.any(|head| run.spec.commits.iter().all(|start| start.commit != *head))
 }
 
 impl Visit<'_> {
@@ -93,6 +100,21 @@ impl Visit<'_> {
         Variables::new(self.namespace, &self.errand.ticket.name_any(), &self.status.brief.clone().unwrap_or_default())
     }
 
+    /// The reports of the first round and of each later one in which dev changed something, oldest first.
+    async fn dev_reports(&self) -> Result<Vec<Page>, Problem> {
+        let (mut pages, mut next) = (Vec::new(), self.status.progress.last_dev_run.clone());
+        let mut seen = BTreeSet::new();
+        while let Some(name) = next.take().filter(|name| seen.insert(name.clone())) {
+            let run = self.ended_run(&name).await?;
+            if run.as_deref().is_none_or(|run| run.spec.previous.is_none() || has_pushed(run)) {
+                pages.extend(self.page(Some(&name)).await?);
+            }
+            next = run.and_then(|run| run.spec.previous.clone());
+        }
+        pages.reverse();
+        Ok(pages)
+    }
+
     /// Our part of the description of the pull request in `repository`.
     async fn section(&self, repository: &str) -> Result<String, Problem> {
         let progress = &self.status.progress;
@@ -103,8 +125,7 @@ impl Visit<'_> {
                 lanes.push(Lane { stage, record: lane, page: self.page(Some(&lane.run)).await? });
             }
         }
-        let dev = self.page(progress.last_dev_run.as_deref()).await?;
-        let variables = texts::fill(self.variables(), self.status, dev.as_ref(), &lanes);
+        let variables = texts::fill(self.variables(), self.status, &self.dev_reports().await?, &lanes);
         let body = variables.pull_body(&self.project.pull_requests).map_err(invalid_template)?;
         Ok(texts::paragraphs([body, texts::siblings(self.status, repository)]))
     }

@@ -2,11 +2,10 @@
 
 use super::{
     texts::{self, Page, safe},
-    visit::{Thread, Visit, cluster_unavailable},
+    visit::{Thread, Visit},
 };
 use crate::{
-    api::{AgentRun, AgentRunSpec, Post, Problem, PullRequestStatus, Repository},
-    cluster::api_beside,
+    api::{AgentRunSpec, Post, Problem, PullRequestStatus, Repository},
     codehost::{Line, NewReview},
     protocol::Finding,
     tracker::UNREACHABLE,
@@ -17,15 +16,13 @@ const MAX_LINE_COMMENTS: usize = 30;
 
 impl Visit<'_> {
     pub async fn post_review(&self, post: &Post, page: &Page) -> Result<(), Problem> {
-        let runs = api_beside::<AgentRun>(&self.outside.client, &*self.errand.ticket);
-        let run = runs.get_opt(post.run.as_deref().unwrap_or_default()).await;
-        let run = run.map_err(|error| cluster_unavailable(&error))?.map(|run| run.spec);
+        let run = self.ended_run(post.run.as_deref().unwrap_or_default()).await?;
         for (index, pull) in self.status.pull_requests.iter().enumerate() {
             // The first pull request has the whole report, and the findings that belong to no other.
             let mut findings = page.findings();
             findings.retain(|finding| self.pull_of(finding).map_or(index == 0, |own| own == pull));
             if index == 0 || !findings.is_empty() {
-                self.review(pull, post, page, run.as_ref(), &findings).await?;
+                self.review(pull, post, page, run.as_ref().map(|run| &run.spec), &findings).await?;
             }
         }
         Ok(())
@@ -56,8 +53,13 @@ impl Visit<'_> {
         let threshold = self.project.blocking_severity();
         let seen = run.and_then(|run| run.commits.iter().find(|it| it.repository == pull.repository));
         let commit = seen.map(|seen| &seen.commit);
+        let stages = &self.status.progress.workflow;
+        let title = run.and_then(|run| {
+            let stage = stages.iter().find(|stage| run.stage.as_ref() == Some(&stage.name));
+            stage.map(|stage| texts::run_title(stage, run.agent.as_ref())).or_else(|| run.stage.clone())
+        });
         let body = |listed: &[&Finding]| {
-            let heading = page.heading(run.and_then(|run| run.stage.as_deref()), commit, threshold);
+            let heading = page.heading(title.as_deref(), commit, threshold);
             let words = safe::prose(post.text.as_deref().unwrap_or_default(), texts::MAX_PART);
             texts::paragraphs([heading, words, page.evidence(threshold, listed)])
         };

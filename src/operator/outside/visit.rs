@@ -15,8 +15,8 @@ use super::{
     texts::{Page, stamp::Marker},
 };
 use crate::{
-    api::{CommitSha, Post, Problem, ProjectSpec, TicketStatus, names},
-    cluster::namespace_of,
+    api::{AgentRun, CommitSha, Post, Problem, ProjectSpec, TicketStatus, names},
+    cluster::{api_beside, namespace_of},
     codehost::{self, CodeHost},
     protocol::Report,
     tracker::{self, Forum, Remark, Tracker},
@@ -27,6 +27,7 @@ use crate::{
 pub struct Memory {
     pub delivered: BTreeSet<String>,
     pub reports: BTreeMap<String, Arc<Report>>,
+    pub ended_runs: BTreeMap<String, Arc<AgentRun>>,
     /// By repository and check.
     pub logs: BTreeMap<(String, String), String>,
     /// By repository: the head and base of which the code host is unsure, and since when.
@@ -157,6 +158,17 @@ impl<'a> Visit<'a> {
 
     pub fn link(&self, run: &str) -> Option<String> {
         self.outside.settings.previews.report_url(self.namespace, run)
+    }
+
+    /// A run that has ended, unless it has been deleted.
+    pub async fn ended_run(&self, name: &str) -> Result<Option<Arc<AgentRun>>, Problem> {
+        if let Some(run) = self.desk.memory.lock().ended_runs.get(name) {
+            return Ok(Some(run.clone()));
+        }
+        let run = api_beside::<AgentRun>(&self.outside.client, &*self.errand.ticket).get_opt(name).await;
+        let run = run.map_err(|error| cluster_unavailable(&error))?.map(Arc::new);
+        self.desk.memory.lock().ended_runs.extend(run.clone().map(|run| (name.to_owned(), run)));
+        Ok(run)
     }
 
     /// A run's report, if the artifact store has it.

@@ -49,7 +49,7 @@ async fn a_pull_request_is_opened_once_kept_current_and_never_written_over_a_per
     driver.reading(|read| read.pulls[0].status.state == PullState::Draft).await;
     let status = world.get("issues/1/comments").await[0].take();
     world.api("", &format!("DELETE issues/comments/{}", status["id"]), Value::Null).await;
-    let checklist = format!("- [x] qa: 1 failed round, [qa report]({link})");
+    let checklist = format!("- [x] qa: 1 failed round, [report]({link})");
     eventually("the status is back", async || count(&world.bodies("issues/1/comments").await, &checklist) == 1).await;
     assert!(body().await == edited && world.get("pulls/1").await["draft"] == true);
 

@@ -5,7 +5,7 @@ mod report;
 pub mod safe;
 pub mod stamp;
 
-pub use progress::{Lane, fill, siblings, status};
+pub use progress::{Lane, fill, run_title, siblings, status};
 pub use report::{Page, finding, lost_report};
 
 /// The most that one summary, plan or list takes up in a post.

@@ -61,8 +61,11 @@ fn stage_item(status: &TicketStatus, stage: &Stage, is_current: bool, link: impl
             1 => Some("1 failed round".into()),
             rounds => Some(format!("{rounds} failed rounds")),
         });
-        notes.extend(record.detail.as_ref().map(|detail| safe::line(detail, 300)));
-        notes.extend(record.lanes.iter().filter_map(|it| Some(format!("[{} report]({})", it.slot, link(&it.run)?))));
+        let outcome = if matches!(stage.kind, StageKind::Checks(_)) { " passed" } else { "" };
+        notes.extend(record.detail.as_ref().map(|detail| safe::line(detail, 300) + outcome));
+        let report =
+            |lane: &LaneRecord| Some(format!("[report{}]({})", by(stage, agent_of(stage, lane)), link(&lane.run)?));
+        notes.extend(record.lanes.iter().filter_map(report));
     }
     let name = if is_current { format!("**{}**", stage.name) } else { stage.name.clone() };
     format!(
@@ -78,14 +81,31 @@ pub fn siblings(status: &TicketStatus, repository: &str) -> String {
     if others.is_empty() { String::new() } else { format!("### Goes together with\n\n{}", others.join("\n")) }
 }
 
+fn agent_of<'a>(stage: &'a Stage, lane: &LaneRecord) -> Option<&'a String> {
+    stage.agent()?.using.get(usize::from(lane.slot.lane))
+}
+
+/// Names the agent where the stage has several.
+fn by(stage: &Stage, agent: Option<&String>) -> String {
+    let agent = agent.filter(|_| stage.agent().is_some_and(|task| task.using.len() > 1));
+    agent.map(|agent| format!(" by {}", safe::line(agent, 80))).unwrap_or_default()
+}
+
+pub fn run_title(stage: &Stage, agent: Option<&String>) -> String {
+    format!("{}{}", stage.name, by(stage, agent))
+}
+
 impl Lane<'_> {
+    fn title(&self) -> String {
+        run_title(self.stage, agent_of(self.stage, self.record))
+    }
+
     fn label(&self, status: &TicketStatus) -> String {
-        let is_earlier = self.record.spent || self.record.revision != status.revision();
-        let when = if is_earlier && !is_before_code(status, self.stage) { " in an earlier round" } else { "" };
+        let when = if self.record.revision == status.revision() { "" } else { " on an earlier commit" };
         let outcome = if self.record.passed { "passed" } else { "failed" };
         let link = self.page.as_ref().and_then(|page| page.link.as_ref());
         let link = link.map(|link| format!(" ([report]({link}))")).unwrap_or_default();
-        format!("**{}** {outcome}{when}{link}", self.stage.name)
+        format!("**{}** {outcome}{when}{link}", self.title())
     }
 
     fn plan(&self) -> String {
@@ -93,7 +113,7 @@ impl Lane<'_> {
             Some(page) => page.document_within(MAX_PART / 2),
             None => safe::prose(&self.record.summary, MAX_PART),
         };
-        format!("<details><summary>{}</summary>\n\n{document}\n\n</details>", self.stage.name)
+        format!("<details><summary>{}</summary>\n\n{document}\n\n</details>", self.title())
     }
 
     fn command(&self, status: &TicketStatus, command: &str) -> String {
@@ -110,8 +130,21 @@ impl Lane<'_> {
     }
 }
 
-/// Fills in what a description's template may use. `dev` is dev's latest report.
-pub fn fill(variables: Variables, status: &TicketStatus, dev: Option<&Page>, lanes: &[Lane]) -> Variables {
+/// Dev's first report tells of the whole change, and each later one only of what it mended.
+fn summary(dev: &[Page]) -> String {
+    let Some((first, later)) = dev.split_first() else { return String::new() };
+    let is_cut = first.report.summary.len() > MAX_PART / 2;
+    let later =
+        fitting(later.iter().map(|page| format!("- {}", safe::line(&page.report.summary, 400))), "\n", MAX_PART / 2);
+    paragraphs([
+        safe::prose(&first.report.summary, MAX_PART / 2),
+        if is_cut { first.reference() } else { String::new() },
+        if later.is_empty() { later } else { format!("Since then:\n\n{later}") },
+    ])
+}
+
+/// Fills in what a description's template may use. `dev` has the reports of dev's rounds, oldest first.
+pub fn fill(variables: Variables, status: &TicketStatus, dev: &[Page], lanes: &[Lane]) -> Variables {
     let (mut plan, mut commands, mut evidence) = (Vec::new(), Vec::new(), Vec::new());
     for lane in lanes.iter().filter(|lane| !lane.stage.writes()) {
         match &lane.stage.kind {
@@ -123,15 +156,8 @@ pub fn fill(variables: Variables, status: &TicketStatus, dev: Option<&Page>, lan
     for stage in status.progress.workflow.iter().filter(|stage| matches!(stage.kind, StageKind::Checks(_))) {
         let detail = status.progress.stages.get(&stage.name).and_then(|record| record.detail.as_ref());
         let detail = detail.filter(|_| has_passed(status, stage));
-        evidence.extend(detail.map(|detail| format!("**{}**: {}", stage.name, safe::line(detail, 1000))));
+        evidence.extend(detail.map(|detail| format!("**{}** passed: {}", stage.name, safe::line(detail, 1000))));
     }
-    let summary = dev.map(|page| {
-        let is_cut = page.report.summary.len() > MAX_PART / 2;
-        paragraphs([
-            safe::prose(&page.report.summary, MAX_PART / 2),
-            if is_cut { page.reference() } else { String::new() },
-        ])
-    });
     let brief = status.brief.as_ref();
     // The last plans are those that were made from the others, so they are the last to be left out.
     plan.reverse();
@@ -139,7 +165,7 @@ pub fn fill(variables: Variables, status: &TicketStatus, dev: Option<&Page>, lan
         title: safe::line(&variables.title, 300),
         description: brief.map(|brief| safe::prose(&brief.description, MAX_PART)).unwrap_or_default(),
         issue: brief.and_then(|it| Some(format!("[#{}]({})", it.key.as_ref()?, it.url.as_ref()?))).unwrap_or_default(),
-        summary: summary.unwrap_or_default(),
+        summary: summary(dev),
         plan: fitting(plan, "\n\n", MAX_PART),
         commands: fitting(commands, "\n\n", MAX_PART),
         evidence: fitting(evidence, "\n\n", 2 * MAX_PART),
