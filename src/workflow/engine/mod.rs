@@ -248,7 +248,9 @@ impl<'a> Engine<'a> {
 
     /// Stops the workflow until a person steers. Runs beside the one that caused it go on to their end.
     fn give_up(&mut self, reason: &str, why: &str) {
-        let message = format!("{} {}", cut(why.trim(), 2000), self.how_to("To go on", "retry"));
+        // An agent's or a program's last words need not end a sentence.
+        let gap = if why.trim().ends_with('.') { " " } else { "\n\n" };
+        let message = format!("{}{gap}{}", cut(why.trim(), 2000), self.how_to("To go on", "retry"));
         self.notify(format!("Stopped. {message}"));
         self.status.progress.gave_up = Some(Problem::new(reason, message));
     }
