@@ -30,7 +30,8 @@ impl Operator {
     pub(super) fn reserve_place(&self, ticket: &Arc<Ticket>) -> Result<Reservation<'_>, String> {
         let contender = |ticket: Arc<Ticket>, holds_place| {
             let project = self.projects.get(namespace_of(&*ticket), &ticket.spec.project);
-            Contender { limit: project.and_then(|project| project.spec.limits.max_active_tickets), ticket, holds_place }
+            let limit = project.and_then(|it| if it.spec.paused { Some(0) } else { it.spec.limits.max_active_tickets });
+            Contender { limit, ticket, holds_place }
         };
         let mut reserved = self.places.0.lock();
         let placed = reserved.iter().cloned().chain(self.tickets.indexed(PLACED)).map(|other| (other, true));

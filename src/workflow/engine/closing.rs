@@ -11,6 +11,8 @@ use crate::api::{
 
 /// What a ticket waits on when only a free place is missing.
 pub(super) const PLACE: &str = "place";
+/// A paused Project's tickets stand in the queue too, so that they start in its order.
+pub(super) const PAUSED: &str = "paused";
 /// How long a brief wait keeps the ticket's place, and how long before it is called stuck.
 const BRIEF: (SignedDuration, SignedDuration) = (SignedDuration::from_mins(1), SignedDuration::from_mins(30));
 
@@ -23,7 +25,7 @@ impl Engine<'_> {
                 | Standing::Machine { .. }
                 | Standing::Queued { on: PLACE, .. }
         );
-        let wants_place = matches!(standing, Standing::Queued { on: PLACE, .. });
+        let wants_place = matches!(standing, Standing::Queued { on: PLACE | PAUSED, .. });
         let stall = self.set_phase(standing);
         let progress = &mut self.status.progress;
         progress.merging_since.take_if(|_| !keeps_turn || stall.is_some());

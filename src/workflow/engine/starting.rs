@@ -199,7 +199,7 @@ impl Engine<'_> {
                 "Project {} is paused. Waiting for an admin to unset its spec.paused.",
                 self.input.ticket.spec.project
             );
-            return Err(Standing::Queued { on: "paused", message });
+            return Err(Standing::Queued { on: super::closing::PAUSED, message });
         }
         Ok(())
     }
