@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use ticketpod::api::{AgentRun, Project, RunPhase};
-use ticketpod_kit::{World, agent, eventually, yaml};
+use ticketpod_kit::{World, agent, eventually, host_ip, yaml};
 
 use crate::steps::{assert_holds, says, short, with};
 
@@ -31,24 +31,27 @@ async fn a_pod_that_cannot_start_shows_the_cause_and_the_fix() {
     let ticket = world.ticket("stuck", json!({})).await;
     assert_holds(&ticket.stalled("No node").await, &["Insufficient cpu", "lower the Project's resources"], &[]);
 
-    world.project(with(spec.clone(), &json!({"image": "Not An Image"}))).await;
-    assert_holds(&ticket.stalled("ImagePullBackOff").await, &["Not An Image", "Correct the Project's image"], &[]);
+    // Bound and never listening, so that the port stays ours and refuses every pull.
+    let registry = tokio::net::TcpSocket::new_v4().unwrap();
+    registry.bind((host_ip(), 0).into()).unwrap();
+    let image = format!("{}/absent:1", registry.local_addr().unwrap());
+    world.project(with(spec.clone(), &json!({"image": image}))).await;
+    assert_holds(&ticket.stalled("ImagePullBackOff").await, &[&image, "Correct the Project's image"], &[]);
 
     world.project(spec).await;
     ticket.verified().await;
 }
 
 #[tokio::test]
-async fn an_agent_that_runs_out_of_memory_names_the_limit_to_raise() {
+async fn a_container_that_runs_out_of_memory_names_the_limit_to_raise() {
     let world = World::new().await;
-    let spec =
-        short("human", agent(&[("implement", "echo new >page.txt; head -c 300M /dev/zero | tail -n 1 >/dev/null")]));
+    let spec = short("human", agent(&[("implement", "head -c 60M /dev/zero >/dev/shm/ballast; echo new >page.txt")]));
     let limited = |memory| {
         let limits =
-            json!({"limits": {"maxCrashes": 1}, "roles": {"dev": {"resources": {"limits": {"memory": memory}}}}});
+            json!({"limits": {"maxCrashes": 2}, "roles": {"dev": {"resources": {"limits": {"memory": memory}}}}});
         with(spec.clone(), &limits)
     };
-    world.project(limited("128Mi")).await;
+    world.project(limited("48Mi")).await;
     let ticket = world.ticket("hungry", json!({})).await;
     assert_holds(&ticket.stalled("retry").await, &["OOMKilled", "roles.dev.resources.limits.memory"], &[]);
 
