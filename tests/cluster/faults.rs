@@ -64,11 +64,11 @@ async fn a_container_that_runs_out_of_memory_names_the_limit_to_raise() {
 async fn a_workflow_that_names_something_unknown_is_refused_on_the_project_with_the_place() {
     let world = World::new().await;
     for (stage, unknown) in [
-        ("agent: {role: review}, onFail: implemnet", "no stage implemnet"),
-        ("agent: {role: review, using: [third]}", "no agent third"),
+        ("agent: {role: review, skill: review}, onFail: implemnet", "no stage implemnet"),
+        ("agent: {role: review, skill: review, using: [third]}", "no agent third"),
         ("agent: {role: review, skill: reveiw}", "reveiw"),
     ] {
-        let stages = format!("[{{name: implement, agent: {{role: dev}}}}, {{name: look, {stage}}}]");
+        let stages = format!("[{{name: implement, agent: {{role: dev, skill: implement}}}}, {{name: look, {stage}}}]");
         world.project(json!({"workflow": {"stages": yaml(&stages)}})).await;
         let refusal = async || {
             let conditions = world.api::<Project>().get(World::PROJECT).await.unwrap().status?.conditions;

@@ -109,7 +109,7 @@ async fn plan_first_waits_for_approval_and_verifies_each_deployment() {
     let ticket = example(&world, "plan-first", agent, changes).await;
 
     says(&ticket, "to approve").await;
-    repo.comment_with(1, "Darken it with filters").await;
+    repo.comment_with(1, "### plan\n\n1. Darken it with filters").await;
     let text = repo.issue(1).await["body"].as_str().unwrap().to_owned();
     assert_holds(&text, &["Offer a dark theme", "too bright at nite"], &[]);
     repo.comment(1, "/ticketpod reject Use CSS variables").await;
@@ -130,7 +130,7 @@ async fn plan_first_waits_for_approval_and_verifies_each_deployment() {
     serve("/", "the dark page").await;
     serve("/version", &format!(r#"{{"commit": "{}"}}"#, &later[..8])).await;
     says(&ticket, "to reach staging").await;
-    repo.comment_with(1, "Saw the dark page").await;
+    repo.comment_with(1, "### verify-dev: passed\n\nSaw the dark page").await;
 
     let state = async |wanted: &str| {
         let is_so = async || (repo.issue(1).await["state"] == wanted).then_some(());
@@ -139,7 +139,7 @@ async fn plan_first_waits_for_approval_and_verifies_each_deployment() {
     state("closed").await;
     repo.set_status(&later, "deploy/staging", "success", "").await;
     ticket.stalled("fails in staging").await;
-    repo.comment_with(1, "It stays white").await;
+    assert_eq!(repo.comment_with(1, "It stays white").await.matches("Half dark").count(), 1);
     state("open").await;
     repo.comment(1, "/ticketpod retry").await;
     merged(&ticket).await;
@@ -215,7 +215,16 @@ async fn labels_needs_both_reviewers_and_the_review_bot_and_then_squashes() {
     assert_holds(&prompt(&ticket, "review-2", "review").await, &again, &["Second try"]);
     assert_holds(&prompt(&ticket, "review", "review").await, &[], &["Rename it", "The name is public"]);
     let pull = ticket.pull_request().await;
-    let posted = ["page.txt:1\n", "P1, blocking", "P3, advisory", "Not changed", "The name is public", "dark\nsaved"];
+    let posted = [
+        "review by second of",
+        "**review by default** passed (",
+        "page.txt:1\n",
+        "P1, blocking",
+        "P3, advisory",
+        "Not changed",
+        "The name is public",
+        "dark\nsaved",
+    ];
     repo.shows(pull, &posted).await;
 
     build(&ticket, repo, "success", "").await;

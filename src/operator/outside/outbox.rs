@@ -62,13 +62,18 @@ impl Visit<'_> {
 
     async fn post_comment(&self, thread: &Thread<'_>, post: &Post, page: Option<&Page>) -> Result<(), Problem> {
         let marker = self.marker(post);
-        let words = post.text.as_deref().map(|text| safe::prose(text, texts::MAX_PART)).unwrap_or_default();
+        // The evidence of a failure opens with the summary, so our words need not end with it.
+        let repeated =
+            page.filter(|_| post.kind == PostKind::ReopenIssue).map_or("", |page| page.report.summary.trim());
+        let words = post.text.as_deref().unwrap_or_default();
+        let words = safe::prose(words.strip_suffix(repeated).unwrap_or(words), texts::MAX_PART);
         let reported = match (post.kind, page) {
             (PostKind::Replies, page) => match page.and_then(Page::replies) {
                 Some(replies) => replies,
                 None => return Ok(()),
             },
-            (PostKind::Output | PostKind::Description, Some(page)) => page.document(),
+            (PostKind::Output, Some(page)) => self.output(post, page).await?,
+            (PostKind::Description, Some(page)) => page.document(),
             (PostKind::ReopenIssue, Some(page)) => page.evidence(self.project.blocking_severity(), &page.findings()),
             (PostKind::CloseIssue, _) if words.is_empty() => "The work on this issue is done.".into(),
             (PostKind::ReopenIssue, None) if words.is_empty() => "The work on this issue is not done after all.".into(),
@@ -88,6 +93,19 @@ impl Visit<'_> {
             (PostKind::ReopenIssue, Some(key)) => self.set_issue_closed(key, false, &comment).await,
             _ => Ok(()),
         }
+    }
+
+    /// A published document under its stage's name. A deployment's is a verdict, with its evidence.
+    async fn output(&self, post: &Post, page: &Page) -> Result<String, Problem> {
+        let Some(run) = self.ended_run(post.run.as_deref().unwrap_or_default()).await? else {
+            return Ok(page.document());
+        };
+        let (title, threshold) = (self.title_of(&run.spec), self.project.blocking_severity());
+        Ok(texts::paragraphs(if run.spec.environment.is_some() {
+            [page.heading(title.as_deref(), None, threshold), page.evidence(threshold, &page.findings())]
+        } else {
+            [title.map(|title| format!("### {title}")).unwrap_or_default(), page.document()]
+        }))
     }
 
     async fn delete_branches(&self) -> Result<(), Problem> {

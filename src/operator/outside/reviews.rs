@@ -28,6 +28,11 @@ impl Visit<'_> {
         Ok(())
     }
 
+    pub fn title_of(&self, run: &AgentRunSpec) -> Option<String> {
+        let stage = self.status.progress.workflow.iter().find(|stage| run.stage.as_ref() == Some(&stage.name));
+        stage.map(|stage| texts::run_title(stage, run.agent.as_ref())).or_else(|| run.stage.clone())
+    }
+
     fn pull_of(&self, finding: &Finding) -> Option<&PullRequestStatus> {
         let first = self.project.repositories.first().map(Repository::name);
         self.status.pull_request(finding.repository.as_deref().or(first)?)
@@ -53,11 +58,7 @@ impl Visit<'_> {
         let threshold = self.project.blocking_severity();
         let seen = run.and_then(|run| run.commits.iter().find(|it| it.repository == pull.repository));
         let commit = seen.map(|seen| &seen.commit);
-        let stages = &self.status.progress.workflow;
-        let title = run.and_then(|run| {
-            let stage = stages.iter().find(|stage| run.stage.as_ref() == Some(&stage.name));
-            stage.map(|stage| texts::run_title(stage, run.agent.as_ref())).or_else(|| run.stage.clone())
-        });
+        let title = run.and_then(|run| self.title_of(run));
         let body = |listed: &[&Finding]| {
             let heading = page.heading(title.as_deref(), commit, threshold);
             let words = safe::prose(post.text.as_deref().unwrap_or_default(), texts::MAX_PART);
@@ -74,7 +75,10 @@ impl Visit<'_> {
         let (mut lines, mut listed) = (Vec::new(), Vec::new());
         for finding in findings {
             match self.line_of(finding).filter(|_| lines.len() < MAX_LINE_COMMENTS) {
-                Some(line) => lines.push((line, marker.stamp(&texts::finding(finding, threshold)))),
+                Some(line) => {
+                    let in_place = Finding { file: None, ..(*finding).clone() };
+                    lines.push((line, marker.stamp(&texts::finding(&in_place, threshold))));
+                }
                 None => listed.push(*finding),
             }
         }
