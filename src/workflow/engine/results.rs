@@ -219,6 +219,8 @@ impl Engine<'_> {
         }
         let (role, stage) = (active.slot.role, &stage.name);
         if fault.kind == FaultKind::Crashed && self.input.pod.out_of_memory.contains(&active.slot) {
+            // The runner pushed what there was when it restarted, and a higher limit takes a new pod.
+            self.status.progress.unpushed &= active.slot != Slot::DEV;
             let fix = format!("Raise the Project's roles.{role}.resources.limits.memory.");
             self.give_up(
                 "OOMKilled",
