@@ -31,7 +31,7 @@ impl Operator {
         let contender = |ticket: Arc<Ticket>, holds_place| {
             let project = self.projects.get(namespace_of(&*ticket), &ticket.spec.project);
             let limit = project.and_then(|it| if it.spec.paused { Some(0) } else { it.spec.limits.max_active_tickets });
-            Contender { limit, ticket, holds_place }
+            Contender { ticket, limit, holds_place }
         };
         let mut reserved = self.places.0.lock();
         let placed = reserved.iter().cloned().chain(self.tickets.indexed(PLACED)).map(|other| (other, true));

@@ -27,7 +27,7 @@ async fn example<'a>(world: &'a World, name: &str, agent: Value, changes: Value)
 
 #[tokio::test]
 async fn standard_holds_review_to_the_acceptance_criteria_and_describes_the_pull_request() {
-    const PLAN: &str = r#"echo '[{id: T1, text: Press the switch}]' | pass 'One case' --plan -; exit"#;
+    const PLAN: &str = "echo '[{id: T1, text: Press the switch}]' | pass 'One case' --plan -; exit";
     const REVIEW: &str = r#"first='{id: AC1, met: true, evidence: The switch is there}'
         if echo "[$first]" | ticketpod report pass --summary Hasty --criteria - 2>/tmp/refusal; then exit; fi
         if grep -q saved page.txt; then met=true; else met=false; fi
@@ -86,8 +86,8 @@ async fn autopilot_follows_the_templates_fixes_a_red_build_and_merges() {
 async fn plan_first_waits_for_approval_and_verifies_each_deployment() {
     const PLAN: &str = r#"case $PROMPT in *'Use CSS variables'*) how=variables ;; *) how=filters ;; esac
         echo "1. Darken it with $how." | pass Planned --output -; exit"#;
-    const STAGING: &str = r#"[ -e /tmp/failed ] && pass 'Dark in staging'; touch /tmp/failed
-        echo '[{id: T1, text: The footer, met: false, evidence: It stays white}]' | fail 'Half dark' --cases -; exit"#;
+    const STAGING: &str = "[ -e /tmp/failed ] && pass 'Dark in staging'; touch /tmp/failed
+        echo '[{id: T1, text: The footer, met: false, evidence: It stays white}]' | fail 'Half dark' --cases -; exit";
     let world = World::new().await;
     let site = MockServer::builder().listener(std::net::TcpListener::bind((host_ip(), 0)).unwrap()).start().await;
     let serve = async |at: &str, text: &str| {
@@ -157,8 +157,8 @@ async fn team_plans_twice_blindly_and_changes_two_repositories_behind_one_previe
         ("implement", "echo 2 >price.txt; echo dark >../web/page.txt"),
         (
             "review",
-            r#"echo '[{severity: P3, repository: web, file: page.txt, line: 1, message: Capitalise it}]' |
-            pass Fine --findings -; exit"#,
+            "echo '[{severity: P3, repository: web, file: page.txt, line: 1, message: Capitalise it}]' |
+            pass Fine --findings -; exit",
         ),
     ]);
     let command = r#"cd ../web && echo "$(cat page.txt) for $(cat ../api/price.txt)" >page.txt && node server.js"#;
