@@ -62,6 +62,8 @@ async fn conform(name: &str, model_name: &str, key_field: &str, price: u64) {
     world.secret("vendor-key", json!({key_field: world.model_key})).await;
     a_rate_limit_and_a_failed_gate_are_got_over(&ticket, &model).await;
     assert!(model.turns().iter().all(|turn| turn.model == model_name && turn.prompt.contains(&description)));
+    // OpenAI has no other header for a key.
+    assert!(model.turns().iter().all(|turn| turn.bearer == (key_field == "token" || model_name.starts_with("gpt"))));
     use_is_counted(&ticket, price).await;
     the_transcript_has_the_common_form(&ticket).await;
 

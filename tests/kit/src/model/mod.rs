@@ -34,6 +34,8 @@ pub const OUTPUT_TOKENS: u64 = 20;
 pub struct Turn {
     /// The API key or bearer token received.
     pub key: String,
+    /// Whether it came as a bearer token.
+    pub bearer: bool,
     pub model: String,
     pub system: String,
     /// All user text of the conversation.

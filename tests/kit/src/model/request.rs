@@ -45,11 +45,12 @@ impl Request {
             _ => (Wire::Gemini, last.split_once(':')?.0, "systemInstruction", "contents"),
         };
         let key = ["x-api-key", "x-goog-api-key", "authorization"].into_iter().find_map(|name| headers.get(name));
-        let key = key.and_then(|key| key.to_str().ok()).unwrap_or_default().trim_start_matches("Bearer ");
+        let key = key.and_then(|key| key.to_str().ok()).unwrap_or_default();
+        let (bearer, key) = (key.starts_with("Bearer "), key.trim_start_matches("Bearer "));
         let mut request = Self {
             wire,
             streamed: body["stream"] == true || last.ends_with(":streamGenerateContent"),
-            turn: Turn { key: key.into(), model: model.into(), system: text(&body[system]), ..Turn::default() },
+            turn: Turn { key: key.into(), bearer, model: model.into(), system: text(&body[system]), ..Turn::default() },
             namespaced: BTreeMap::new(),
             running: None,
             printed: String::new(),
