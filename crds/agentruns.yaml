@@ -454,6 +454,10 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              unpushed:
+                description: For dev, whether its worktrees held work that was not pushed when the run ended.
+                nullable: true
+                type: boolean
               usage:
                 description: Model use.
                 nullable: true

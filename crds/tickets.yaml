@@ -44,6 +44,15 @@ spec:
           spec:
             description: One piece of work.
             properties:
+              attempt:
+                description: >-
+                  From 2 on, starts afresh on a branch of its own, although an earlier Ticket for
+                  the same work has ended.
+                format: int32
+                maximum: 1000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               budget:
                 description: A budget below the Project's.
                 nullable: true
@@ -238,7 +247,7 @@ spec:
                       nullable: true
                       type: string
                     id:
-                      description: "`spec-<index>-…` for an entry of spec.commands, or the comment's id."
+                      description: "`spec-…` for an entry of spec.commands, or the comment's id."
                       type: string
                     message:
                       description: What it did, or why it did nothing.
@@ -408,7 +417,7 @@ spec:
                           description: The revision that it was given.
                           type: string
                         since:
-                          description: When it was started.
+                          description: When it was started, or last given an answer.
                           format: date-time
                           type: string
                         slot:
@@ -566,6 +575,13 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  offered:
+                    description: >-
+                      The repositories whose pull request has been ready for review. One that is a
+                      draft again is a person's doing.
+                    items:
+                      type: string
+                    type: array
                   outbox:
                     description: What has yet to be written to the tracker or the code host.
                     items:
@@ -609,6 +625,10 @@ spec:
                     items:
                       description: An agent's question to a person.
                       properties:
+                        at:
+                          description: When it was asked.
+                          format: date-time
+                          type: string
                         run:
                           description: The AgentRun that asked.
                           type: string
@@ -616,6 +636,7 @@ spec:
                           description: The question.
                           type: string
                       required:
+                      - at
                       - run
                       - text
                       type: object
@@ -640,7 +661,7 @@ spec:
                     nullable: true
                     properties:
                       count:
-                        description: How many faults there have been in a row.
+                        description: How many attempts in a row have met this kind of fault.
                         format: int32
                         minimum: 0.0
                         type: integer
@@ -679,6 +700,11 @@ spec:
                       over:
                         description: The wait is over, and the next run shows whether the fault is.
                         type: boolean
+                      podsLost:
+                        description: How many times the pod was lost since a run last made a report.
+                        format: int32
+                        minimum: 0.0
+                        type: integer
                       retryAt:
                         description: >-
                           When to try again. Without it, only a person or a change of settings ends the

@@ -6,7 +6,7 @@ start_addons() {
   is_running coredns || start_coredns
   start_in_sandbox traefik env "KUBECONFIG=$ADMIN_KUBECONFIG" traefik \
     "--entrypoints.web.address=:$CLUSTER_INGRESS_PORT" \
-    --providers.kubernetesingress --providers.providersthrottleduration=0s \
+    --providers.kubernetesingress.ingressendpoint.ip=127.0.0.1 --providers.providersthrottleduration=0s \
     --global.checknewversion=false --global.sendanonymoususage=false --log.nocolor
   provide_classes_and_volumes
 }

@@ -19,6 +19,7 @@ pub struct ContainerSettings {
     /// ConfigMaps and Secrets whose keys become environment variables.
     pub env_from: Vec<EnvFromSource>,
     /// ConfigMaps and Secrets whose keys become read-only files.
+    #[schemars(length(max = 20))]
     pub files: Vec<Files>,
     /// Requests and limits. The requests of a pod's containers add up.
     pub resources: Option<Resources>,
@@ -35,7 +36,9 @@ pub struct Resources {
 }
 
 /// A Kubernetes quantity, such as 2, 500m or 4Gi.
-pub type Amount = k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[schemars(extend("pattern" = r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$"))]
+pub struct Amount(k8s_openapi::apimachinery::pkg::util::intstr::IntOrString);
 
 /// A ConfigMap or Secret mounted as a folder.
 #[apply(part!)]
@@ -44,7 +47,11 @@ pub type Amount = k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 ]))]
 pub struct Files {
     /// The folder in the container.
-    #[schemars(regex(pattern = r"^/[^:]+$"))]
+    #[schemars(length(max = 200), regex(pattern = r"^/[^:]+$"))]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "!self.matches('^/(workspace|tmp|dev/shm|var/run/ticketpod|opt/ticketpod)/?$')",
+        "message": "ticketpod mounts a volume of its own here; name another folder",
+    }]))]
     pub mount_path: String,
     /// The ConfigMap.
     pub config_map_ref: Option<ObjectName>,
@@ -97,11 +104,12 @@ impl Roles {
 #[apply(part!)]
 #[derive(Default)]
 pub struct Preview {
-    /// A shell command that starts the app and keeps running.
+    /// A shell command that builds the app if need be, starts it and keeps running. It runs for each pushed commit.
     #[schemars(length(min = 1))]
     pub command: String,
     /// The port that the app listens on, also given to it as PORT.
     #[schemars(range(min = 1024, max = 65535))]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self != 19999", "message": "ticketpod uses this port"}]))]
     pub port: u16,
     /// A path that answers with a status below 500 once the app is up. By default /.
     #[schemars(regex(pattern = r"^/\S*$"))]

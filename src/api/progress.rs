@@ -47,6 +47,8 @@ pub struct Progress {
     pub merging_since: Option<Timestamp>,
     /// The pull requests are to be opened, or are open.
     pub pull_requests_due: bool,
+    /// The repositories whose pull request has been ready for review. One that is a draft again is a person's doing.
+    pub offered: Vec<String>,
     /// Dev's worktree may hold work that is not pushed.
     pub unpushed: bool,
     /// Rounds in a row that dev answered with no commit.
@@ -129,6 +131,8 @@ pub struct Question {
     pub run: String,
     /// The question.
     pub text: String,
+    /// When it was asked.
+    pub at: Timestamp,
 }
 
 /// A fault that spends no round.
@@ -138,8 +142,10 @@ pub struct Setback {
     pub fault: Fault,
     /// The AgentRun that met it.
     pub run: String,
-    /// How many faults there have been in a row.
+    /// How many attempts in a row have met this kind of fault.
     pub count: u32,
+    /// How many times the pod was lost since a run last made a report.
+    pub pods_lost: u32,
     /// When to try again. Without it, only a person or a change of settings ends the wait.
     pub retry_at: Option<Timestamp>,
     /// Names the settings and Secrets as they were. A change ends the wait.

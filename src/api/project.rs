@@ -39,7 +39,8 @@ pub struct ProjectSpec {
     #[serde_with(skip_apply)]
     #[schemars(extend("minProperties" = 1, "maxProperties" = 20))]
     pub agents: BTreeMap<String, AgentSpec>,
-    /// A shell command that prepares a worktree, such as `npm ci`. It runs again when manifests or lock files change.
+    /// A shell command that prepares a worktree, such as `npm ci`. It runs again only when manifests or lock
+    /// files change, so build the app in `preview.command` and not here.
     pub setup: Option<String>,
     /// The folder of the first repository in which setup, commands, agents and the preview start.
     #[schemars(with = "Option<RelativePath>")]
@@ -314,4 +315,15 @@ pub struct ProjectStatus {
     pub conditions: Vec<Condition>,
     /// Model use by all of the Project's tickets.
     pub usage: Option<Ledger>,
+    /// The latest Tickets that expired, oldest first. One that is applied again ends at once, as it ended before.
+    pub expired: Vec<ExpiredTicket>,
+}
+
+/// What is kept of a Ticket that expired.
+#[apply(part!)]
+pub struct ExpiredTicket {
+    /// A digest of its name, its text and its attempt.
+    pub id: String,
+    /// How it ended.
+    pub outcome: super::Outcome,
 }

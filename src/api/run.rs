@@ -176,6 +176,8 @@ pub struct AgentRunStatus {
     pub fault: Option<Fault>,
     /// For dev, the branches when the run ended, as the gateway saw them.
     pub repositories: Vec<BranchStatus>,
+    /// For dev, whether its worktrees held work that was not pushed when the run ended.
+    pub unpushed: Option<bool>,
     /// Model use.
     pub usage: Option<Usage>,
     /// Complete: the run has ended, in whatever way.

@@ -45,6 +45,9 @@ pub struct TicketSpec {
     /// Labels for the workflow's conditions, beside those of the issue.
     #[schemars(length(max = 50))]
     pub labels: Vec<String>,
+    /// From 2 on, starts afresh on a branch of its own, although an earlier Ticket for the same work has ended.
+    #[schemars(range(min = 1, max = 1000))]
+    pub attempt: Option<u32>,
     /// Higher goes first when tickets queue. By default 0.
     pub priority: Option<i32>,
     /// Tickets in the same namespace that must be Done before this one starts.
@@ -60,6 +63,19 @@ pub struct TicketSpec {
 }
 
 impl TicketSpec {
+    /// Each command with the id under which it is acknowledged. The id counts only the equal commands before it, so
+    /// taking one out of the list repeats no other.
+    pub fn commands_by_id(&self) -> impl Iterator<Item = (String, &Command)> {
+        self.commands.iter().enumerate().map(|(index, command)| {
+            let is_equal = |other: &&Command| (other.action, &other.text) == (command.action, &command.text);
+            let text = names::digest(&command.text, 6);
+            (
+                format!("spec-{}-{text}-{}", command.action, self.commands[..=index].iter().filter(is_equal).count()),
+                command,
+            )
+        })
+    }
+
     /// The issue as the user wrote it.
     pub fn issue_key(&self) -> Option<String> {
         use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString::{Int, String};
@@ -85,14 +101,6 @@ pub struct Command {
     /// Who says so, for the record.
     #[schemars(length(max = 253))]
     pub by: Option<String>,
-}
-
-impl Command {
-    /// The id under which the `index`th entry of `spec.commands` is acknowledged.
-    pub fn id(&self, index: usize) -> String {
-        let parts = [self.action.to_string(), self.text.clone().unwrap_or_default()];
-        format!("spec-{index}-{}", names::digest(parts, 6))
-    }
 }
 
 /// A way to steer a ticket.
@@ -181,12 +189,22 @@ impl TicketStatus {
 }
 
 impl Ticket {
+    /// Names the work, so that the same manifest is known again after this Ticket has expired.
+    pub fn fingerprint(&self) -> String {
+        let spec = &self.spec;
+        let parts = [self.metadata.name.clone(), spec.issue_key(), spec.title.clone(), spec.description.clone()];
+        names::digest(
+            parts.into_iter().map(Option::unwrap_or_default).chain([spec.attempt.unwrap_or(1).to_string()]),
+            12,
+        )
+    }
+
     /// Whether a person has told the ticket to stop, even if the operator has not yet acted on it.
     pub fn is_told_to_stop(&self) -> bool {
         let Some(status) = &self.status else { return self.spec.suspend };
-        let unheard = self.spec.commands.iter().enumerate().any(|(index, command)| {
+        let unheard = self.spec.commands_by_id().any(|(id, command)| {
             matches!(command.action, Action::Suspend | Action::Cancel)
-                && !status.commands.iter().any(|heard| heard.id == command.id(index))
+                && !status.commands.iter().any(|heard| heard.id == id)
         });
         unheard
             || self.spec.suspend
@@ -228,7 +246,7 @@ pub enum Outcome {
 /// What became of a command.
 #[apply(part!)]
 pub struct Acknowledgement {
-    /// `spec-<index>-…` for an entry of spec.commands, or the comment's id.
+    /// `spec-…` for an entry of spec.commands, or the comment's id.
     pub id: String,
     /// The command.
     pub action: Action,

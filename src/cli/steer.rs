@@ -98,8 +98,8 @@ async fn whoami(cluster: &Connection) -> anyhow::Result<Option<String>> {
 async fn append(cluster: &Connection, mut ticket: Ticket, command: &Command) -> anyhow::Result<String> {
     let name = ticket.name_any();
     loop {
-        let id = command.id(ticket.spec.commands.len());
         ticket.spec.commands.push(command.clone());
+        let id = ticket.spec.commands_by_id().last().map(|(id, _)| id).unwrap_or_default();
         let patch = json!({
             "metadata": {"resourceVersion": ticket.resource_version()},
             "spec": {"commands": ticket.spec.commands},

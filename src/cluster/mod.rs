@@ -5,6 +5,7 @@ pub mod health;
 
 use std::fmt::Debug;
 
+use anyhow::Context;
 use k8s_openapi::{NamespaceResourceScope, api::core::v1::Secret};
 use kube::{Api, Client, Resource, ResourceExt, api::PostParams};
 use secrecy::SecretString;
@@ -36,6 +37,13 @@ impl<K> Kind for K where
         + Sync
         + 'static
 {
+}
+
+/// A client that gives a silent connection up. The limit is just past the five minutes that a watch may be silent.
+pub async fn connect() -> anyhow::Result<Client> {
+    let mut config = kube::Config::infer().await.context("cannot reach the Kubernetes API")?;
+    config.read_timeout = Some(std::time::Duration::from_secs(310));
+    Ok(config.try_into()?)
 }
 
 /// The namespace of a namespaced object.

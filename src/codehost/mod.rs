@@ -81,6 +81,8 @@ pub enum CheckState {
     Pending,
     /// Or it ended in another way that blocks nothing.
     Passed,
+    /// It blocks nothing, and shows nothing either.
+    Skipped,
     Failed,
 }
 

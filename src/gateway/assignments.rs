@@ -69,6 +69,7 @@ fn assignment(gateway: &Gateway, caller: &Caller) -> Option<Assignment> {
             url: repository.url.clone(),
             base: branch.base.clone(),
             commit: at.commit,
+            merged: status.pull_request(&branch.name).is_some_and(|pull| pull.state == crate::api::PullState::Merged),
             sparse_paths: repository.sparse_paths.clone(),
             setup: setup(&repository.setup),
         })

@@ -28,7 +28,7 @@ use crate::{
 
 /// Serves until the process is told to stop. `config` is where the chart mounts settings and keys.
 pub async fn run(config: &Path, data: &Path) -> anyhow::Result<()> {
-    let client = kube::Client::try_default().await.context("cannot reach the Kubernetes API")?;
+    let client = crate::cluster::connect().await.context("cannot reach the Kubernetes API")?;
     let gateway = Gateway::new(Settings::load(config)?, Keys::load(config)?, client, data)?;
     let listen = async |port| health::listen(port).await.with_context(|| format!("cannot listen on port {port}"));
     let (for_pods, for_people) = (listen(POD_PORT).await?, listen(PEOPLE_PORT).await?);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{
     Extension, Json, Router,
     body::Body,
-    extract::{Path, State},
+    extract::{Path, RawQuery, State},
     routing::{get, post, put},
 };
 use http::StatusCode;
@@ -97,27 +97,39 @@ async fn start(
     Path(name): Path<String>,
 ) -> Result<Json<RunOrder>, Refusal> {
     let (run, now) = (assigned(&gateway, &caller, &name)?, Timestamp::now());
-    let take = update(&gateway, &caller, &run, |status| {
-        status.phase = RunPhase::Running;
-        status.started_at.get_or_insert(now);
-        Ok(())
-    });
-    let (took, built) = tokio::join!(take, Box::pin(order::build(&gateway, &caller, &run, now)));
-    took?;
-    match built {
-        Ok(built) => {
-            gateway.store.run(namespace_of(&*run), &name).begin(&built.record, built.prompt()).await?;
+    let prepare = async {
+        let built = order::build(&gateway, &caller, &run, now).await?;
+        gateway.store.run(namespace_of(&*run), &name).begin(&built.record, built.prompt()).await?;
+        Ok(built.order)
+    };
+    match Box::pin(prepare).await {
+        Ok(order) => {
+            let take = |status: &mut AgentRunStatus| {
+                (status.phase, status.message) = (RunPhase::Running, None);
+                status.started_at.get_or_insert(now);
+                Ok(())
+            };
+            update(&gateway, &caller, &run, take).await?;
             tracing::info!(namespace = namespace_of(&*run), run = name, slot = %caller.slot, "a run started");
-            Ok(Json(built.order))
+            Ok(Json(order))
         }
         Err(Unbuilt::Later(reason)) => {
-            tracing::warn!(namespace = namespace_of(&*run), run = name, reason, "a run cannot start yet");
+            let message = format!(
+                "The run cannot start yet: {}. It is tried again until it can.",
+                cut(reason.trim_end_matches('.'), 1000)
+            );
+            let explain = |status: &mut AgentRunStatus| {
+                status.message = Some(message.clone());
+                Ok(())
+            };
+            update(&gateway, &caller, &run, explain).await?;
             Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, reason))
         }
         Err(Unbuilt::Misconfigured(fix)) => {
             let run = assigned(&gateway, &caller, &name)?;
             let branches = branches(&gateway, &caller).await.unwrap_or_default();
-            end(&gateway, &caller, &run, &Ending::Fault(Fault::new(FaultKind::Misconfigured, &fix)), &branches).await?;
+            end(&gateway, &caller, &run, &Ending::Fault(Fault::new(FaultKind::Misconfigured, &fix)), &branches, None)
+                .await?;
             Err(Refusal(StatusCode::GONE, fix))
         }
     }
@@ -175,6 +187,7 @@ async fn ending(
     State(gateway): State<Arc<Gateway>>,
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
+    RawQuery(query): RawQuery,
     body: Body,
 ) -> Result<(), Refusal> {
     // The margin is for the wrapping around a report of the largest size.
@@ -190,7 +203,8 @@ async fn ending(
         }
     };
     let (ending, branches) = tokio::try_join!(settled, branches(&gateway, &caller))?;
-    end(&gateway, &caller, &run, &ending, &branches).await
+    let unpushed = query.as_deref().and_then(|query| query.strip_prefix("unpushed=")?.parse().ok());
+    end(&gateway, &caller, &run, &ending, &branches, unpushed).await
 }
 
 /// Stores a report that holds up. The container checked it too, but an agent can reach the gateway without it.
@@ -218,9 +232,10 @@ async fn end(
     run: &AgentRun,
     ending: &Ending,
     branches: &[BranchStatus],
+    unpushed: Option<bool>,
 ) -> Result<(), Refusal> {
     let record = |status: &mut AgentRunStatus| {
-        status.repositories = branches.to_vec();
+        (status.repositories, status.unpushed) = (branches.to_vec(), unpushed);
         let (phase, message) = match ending {
             Ending::Report(report) => (RunPhase::Finished, status.result.insert(report.result()).summary.clone()),
             Ending::Question(question) => {

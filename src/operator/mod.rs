@@ -37,6 +37,7 @@ struct Operator {
     client: Client,
     settings: Arc<Settings>,
     outside: Arc<Outside>,
+    http: reqwest::Client,
     recorder: Recorder,
     projects: Arc<Cache<Project>>,
     tickets: Arc<Cache<Ticket>>,
@@ -51,10 +52,11 @@ struct Operator {
 /// Runs the controllers until the process is told to stop. `config` is where the chart mounts settings and keys.
 pub async fn run(config: &Path) -> anyhow::Result<()> {
     let settings = Arc::new(Settings::load(config)?);
-    let client = Client::try_default().await.context("cannot reach the Kubernetes API")?;
+    let client = crate::cluster::connect().await?;
     let identity = std::env::var("POD_NAME").context("POD_NAME is not set; the Helm chart sets it")?;
     let operator = Arc::new(Operator {
         outside: Outside::new(client.clone(), settings.clone(), &Keys::load(config)?)?,
+        http: crate::http::builder(&settings.egress)?.build()?,
         recorder: events::recorder(client.clone(), &identity),
         projects: Cache::new(|_| Vec::new()),
         tickets: Cache::new(wakeups::ticket_index),
@@ -133,8 +135,12 @@ fn is_foreign(object: &impl Resource, ticket: &Ticket) -> bool {
 
 /// Deletes the object if it exists, and if `uid` is given, only that one.
 async fn delete<K: Kind>(api: &Api<K>, name: &str, uid: Option<String>) -> kube::Result<()> {
+    delete_with(api, name, uid, DeleteParams::background()).await
+}
+
+async fn delete_with<K: Kind>(api: &Api<K>, name: &str, uid: Option<String>, how: DeleteParams) -> kube::Result<()> {
     let preconditions = uid.map(|uid| kube::api::Preconditions { uid: Some(uid), resource_version: None });
-    match api.delete(name, &DeleteParams { preconditions, ..DeleteParams::background() }).await {
+    match api.delete(name, &DeleteParams { preconditions, ..how }).await {
         Err(error) if !has_code(&error, 404) && !has_code(&error, 409) => Err(error),
         _ => Ok(()),
     }

@@ -1,11 +1,20 @@
 //! A ticket's NetworkPolicy and Ingress.
 
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
 use k8s_openapi::api::networking::v1::{Ingress, NetworkPolicy};
 use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
+use tokio::{sync::Notify, task::JoinSet};
 
 use super::{MANAGER, Operator, delete, owned_by, pod, words};
 use crate::{
@@ -17,7 +26,49 @@ use crate::{
     protocol::APP_PORT,
 };
 
+/// Finds out whether requests for a preview's host reach the gateway. Dropping it ends the search.
+pub struct Route {
+    is_open: Arc<AtomicBool>,
+    _search: JoinSet<()>,
+}
+
+impl Route {
+    /// Why the preview's address may not be published yet. One that has been is not taken back.
+    pub fn trouble(route: Option<&Self>, ticket: &Ticket) -> Option<Problem> {
+        let is_published = ticket.status.as_ref().is_some_and(|status| status.preview_url.is_some());
+        let message = "No ingress controller has taken the preview's Ingress yet. If that lasts, check the chart's previews.ingressClassName.";
+        (!is_published && !route.is_some_and(|route| route.is_open.load(Ordering::Acquire)))
+            .then(|| Problem::new("IngressPending", message))
+    }
+}
+
 impl Operator {
+    /// Either sign will do, since some controllers give an Ingress no address and some domains resolve only outside.
+    pub(super) fn await_route(&self, ticket: &Ticket, wake: Arc<Notify>) -> Route {
+        let url = self.settings.previews.url(namespace_of(ticket), &ticket.name_any());
+        let (ingresses, name, http) = (self.ingresses(), pod::name(ticket), self.http.clone());
+        let (is_open, mut search) = (Arc::new(AtomicBool::new(url.is_none())), JoinSet::new());
+        let Some(url) = url else { return Route { is_open, _search: search } };
+        let found = is_open.clone();
+        search.spawn(async move {
+            let has_address =
+                async || Some(!ingresses.get(&name).await.ok()?.status?.load_balancer?.ingress?.is_empty());
+            let answers = async || {
+                let page =
+                    http.get(format!("{url}/.ticketpod/sign-in")).timeout(Duration::from_secs(3)).send().await.ok()?;
+                Some(page.text().await.ok()?.contains("ticketpod open"))
+            };
+            let mut pause = Duration::from_millis(100);
+            while has_address().await != Some(true) && answers().await != Some(true) {
+                tokio::time::sleep(pause).await;
+                pause = (pause * 2).min(Duration::from_secs(15));
+            }
+            found.store(true, Ordering::Release);
+            wake.notify_one();
+        });
+        Route { is_open, _search: search }
+    }
+
     fn ingresses(&self) -> Api<Ingress> {
         Api::namespaced(self.client.clone(), &self.settings.namespace)
     }

@@ -8,15 +8,18 @@ use tokio::sync::Notify;
 use super::{Operator, words, workers::Key};
 use crate::{
     api::{
-        Problem, Project,
+        ExpiredTicket, Problem, Project, Ticket,
         conditions::{READY, Setter},
     },
-    cluster::update_status,
+    cluster::{namespace_of, update_status},
     workflow::validate,
 };
 
 /// How often a Project that is Ready is checked again, since a token can expire with no event.
 const RECHECK: Duration = Duration::from_mins(10);
+
+/// How many expired Tickets a Project remembers. One that is applied again comes within minutes, and is recorded anew.
+const MAX_EXPIRED: usize = 200;
 
 pub async fn work(operator: Arc<Operator>, key: Key, wake: Arc<Notify>) {
     let find = || operator.projects.get(&key.0, &key.1);
@@ -42,6 +45,22 @@ impl Operator {
     async fn check(&self, project: &Project) -> Result<(), Problem> {
         validate(&project.spec)?;
         self.outside.check(project).await
+    }
+
+    /// Lets the Project know the ticket again, should whatever applied it do so once more.
+    pub(super) async fn remember_expiry(&self, ticket: &Ticket) -> kube::Result<()> {
+        let project = self.projects.get(namespace_of(ticket), &ticket.spec.project);
+        let Some((project, outcome)) = project.zip(ticket.status.as_ref().and_then(|status| status.outcome)) else {
+            return Ok(());
+        };
+        let add = |project: &mut Project| {
+            let (expired, id) = (&mut project.status.get_or_insert_default().expired, ticket.fingerprint());
+            expired.retain(|earlier| earlier.id != id);
+            expired.push(ExpiredTicket { id, outcome });
+            expired.drain(..expired.len().saturating_sub(MAX_EXPIRED));
+            Ok(())
+        };
+        update_status(&self.client, &self.projects, &project, add).await.map(drop)
     }
 
     async fn record(&self, project: &Project, verdict: &Result<(), Problem>) -> kube::Result<()> {

@@ -1,8 +1,11 @@
 //! The Ticket controller: observe, decide, write the status once, then make the cluster match it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams, PostParams},
@@ -12,6 +15,7 @@ use tokio::sync::Notify;
 
 use super::{
     Operator, delete,
+    network::Route,
     outside::{Errand, Liaison, View},
     pod, wakeups, words,
     workers::Key,
@@ -26,16 +30,20 @@ use crate::{
 const RESYNC: Duration = Duration::from_mins(10);
 /// How soon something that the API server refused is tried again.
 const RETRY: Duration = Duration::from_secs(5);
-/// How long a deleted Ticket waits for its pod to go. A pod on a dead node never does.
-const POD_GRACE: SignedDuration = SignedDuration::from_mins(1);
+/// The longest that one reconcile may take, so that a stuck request holds no other ticket up.
+const DEADLINE: Duration = Duration::from_mins(1);
+
+/// A generation of the Project, and the UID of a pod.
+type NetworkOwner = (Option<i64>, Option<String>);
 
 /// What one Ticket's task remembers between reconciles. All of it can be lost.
 #[derive(Default)]
 struct Memory {
     uid: Option<String>,
     liaison: Option<Liaison>,
-    /// Whether the NetworkPolicy and the Ingress are as this generation of the Project wants them.
-    network_for: Option<i64>,
+    /// For what the NetworkPolicy and the Ingress were applied, and when.
+    network: Option<(NetworkOwner, Instant)>,
+    route: Option<Route>,
     pod_trouble: Option<Problem>,
     ingress_trouble: Option<Problem>,
 }
@@ -88,7 +96,8 @@ impl Reconcile<'_> {
 
     /// Returns how long the ticket may be left alone.
     async fn run(mut self) -> kube::Result<Duration> {
-        match self.reconcile().await {
+        let outcome = tokio::time::timeout(DEADLINE, self.reconcile()).await;
+        match outcome.map_err(|late| kube::Error::Service(late.into()))? {
             // Someone else wrote first. The decision had no effect, so it is simply made again.
             Err(error) if has_code(&error, 409) => {
                 let live = self.api().get_opt(&self.ticket.name_any()).await?;
@@ -104,8 +113,8 @@ impl Reconcile<'_> {
     async fn reconcile(&mut self) -> kube::Result<Duration> {
         let operator = self.operator;
         let runs = operator.runs_of(&self.ticket);
-        if let Some(deleted) = self.ticket.metadata.deletion_timestamp.clone() {
-            return self.finalize(&runs, deleted.0).await;
+        if self.ticket.metadata.deletion_timestamp.is_some() {
+            return self.finalize(&runs).await;
         }
         let project = operator.projects.get(namespace_of(&*self.ticket), &self.ticket.spec.project);
         let view = self.memory.liaison.as_ref().map(Liaison::view).unwrap_or_default();
@@ -135,10 +144,12 @@ impl Reconcile<'_> {
         }
         operator.end_runs(&runs, &decision).await?;
         if decision.expired && !self.is_depended_on() {
+            operator.remember_expiry(&self.ticket).await?;
             delete(&self.api(), &self.ticket.name_any(), self.ticket.uid()).await?;
         }
 
-        let is_troubled = self.memory.pod_trouble.is_some() || self.memory.ingress_trouble.is_some();
+        let is_stopping = operator.pod_of(&self.ticket).is_some_and(|pod| pod.metadata.deletion_timestamp.is_some());
+        let is_troubled = is_stopping || self.memory.pod_trouble.is_some() || self.memory.ingress_trouble.is_some();
         let due = decision.wake_at.map(|time| Timestamp::now().duration_until(time).try_into().unwrap_or_default());
         Ok(due.unwrap_or(RESYNC).min(if is_troubled { RETRY } else { RESYNC }))
     }
@@ -160,7 +171,11 @@ impl Reconcile<'_> {
             trouble: view.trouble.as_ref(),
             pod: PodFacts {
                 trouble: self.memory.pod_trouble.clone().or(facts.trouble),
-                ingress_trouble: self.memory.ingress_trouble.clone(),
+                ingress_trouble: self
+                    .memory
+                    .ingress_trouble
+                    .clone()
+                    .or_else(|| Route::trouble(self.memory.route.as_ref(), &ticket)),
                 ..facts
             },
             hold: queue::waits_for_dependencies(&ticket).then(|| queue::dependencies(&ticket, find)).flatten(),
@@ -196,7 +211,10 @@ impl Reconcile<'_> {
     async fn provide(&mut self, project: &Project, runs: &[Arc<AgentRun>]) {
         let (operator, ticket) = (self.operator, &self.ticket);
         let before = (self.memory.pod_trouble.clone(), self.memory.ingress_trouble.clone());
-        let is_current = self.memory.network_for == project.metadata.generation;
+        // Neither is watched, so one that was deleted comes back with the next pod or the next resync.
+        let wanted = (project.metadata.generation, operator.pod_of(ticket).and_then(|pod| pod.uid()));
+        let is_current =
+            self.memory.network.as_ref().is_some_and(|(applied, at)| *applied == wanted && at.elapsed() < RESYNC);
         let pod = async {
             if !is_current {
                 operator.apply_policy(ticket).await?;
@@ -205,7 +223,12 @@ impl Reconcile<'_> {
         };
         let ingress = async { if is_current { Ok(()) } else { operator.apply_ingress(ticket, project).await } };
         let (pod, ingress) = tokio::join!(pod, ingress);
-        self.memory.network_for = project.metadata.generation.filter(|_| pod.is_ok() && ingress.is_ok());
+        if !is_current {
+            self.memory.network = (pod.is_ok() && ingress.is_ok()).then(|| (wanted, Instant::now()));
+        }
+        if self.memory.route.is_none() && project.spec.preview.is_some() {
+            self.memory.route = Some(operator.await_route(ticket, self.wake.clone()));
+        }
         (self.memory.pod_trouble, self.memory.ingress_trouble) = (pod.err(), ingress.err());
         if before != (self.memory.pod_trouble.clone(), self.memory.ingress_trouble.clone()) {
             self.wake.notify_one();
@@ -215,7 +238,7 @@ impl Reconcile<'_> {
     /// Removes what a ticket needs only while it runs. The policy stays as long as the pod that it confines.
     /// Returns whether all of it is gone.
     async fn clear(&mut self) -> kube::Result<bool> {
-        (self.memory.pod_trouble, self.memory.ingress_trouble) = (None, None);
+        (self.memory.pod_trouble, self.memory.ingress_trouble, self.memory.route) = (None, None, None);
         self.operator.delete_ingress(&self.ticket).await?;
         let Some(pod) = self.operator.pod_of(&self.ticket) else {
             return self.operator.delete_policy(&self.ticket).await.map(|()| true);
@@ -223,12 +246,12 @@ impl Reconcile<'_> {
         self.operator.delete_pod(&pod).await.map(|()| false)
     }
 
-    async fn finalize(&mut self, runs: &[Arc<AgentRun>], deleted: Timestamp) -> kube::Result<Duration> {
+    async fn finalize(&mut self, runs: &[Arc<AgentRun>]) -> kube::Result<Duration> {
         self.memory.liaison = None;
         if self.has_finalizer() {
             let is_clear = self.clear().await?;
             self.operator.delete_runs(runs).await?;
-            if !is_clear && Timestamp::now().duration_since(deleted) < POD_GRACE {
+            if !is_clear {
                 return Ok(RETRY);
             }
             self.set_finalizer(false).await?;

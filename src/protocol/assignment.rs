@@ -42,6 +42,9 @@ pub struct Checkout {
     pub base: String,
     /// The ticket's current commit here. A run names its own.
     pub commit: CommitSha,
+    /// Its pull request is merged, so the ticket can change it no more.
+    #[serde(default)]
+    pub merged: bool,
     pub sparse_paths: Vec<String>,
     pub setup: Option<String>,
 }

@@ -11,7 +11,7 @@
 //! | `PUT /runner/runs/{run}/transcript/{part}` | [`Entry`] per line; parts count from 0 | |
 //! | `PUT /runner/runs/{run}/files/{name}` | The file | |
 //! | `PUT /runner/runs/{run}/questions/{index}` | The text of a question that the agent waits on | |
-//! | `PUT /runner/runs/{run}/ending` | [`Ending`] | |
+//! | `PUT /runner/runs/{run}/ending` | [`Ending`]. `dev` adds `?unpushed=true` or `false`: whether it holds work back. | |
 //! | `PUT /runner/preview` | [`AppState`] | |
 //! | `/git/{authority}/{path}…` | Git smart HTTP and LFS for `http(s)://{authority}/{path}` | |
 //! | `/model/{run}/…` | The model API, from its version segment on | May carry [`FAULT_HEADER`] |

@@ -11,6 +11,8 @@ use crate::protocol::Ending;
 pub struct Memory {
     /// The latest run.
     pub run: Option<Begun>,
+    /// Dev's last attempt to push left work behind.
+    pub unpushed: bool,
     /// Dev's conversations, by stage and agent.
     pub sessions: BTreeMap<String, String>,
     /// What each `setup` last succeeded on, by repository. The Project's has the empty name.

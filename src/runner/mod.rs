@@ -162,8 +162,7 @@ async fn take_runs(runner: &Runner) -> anyhow::Result<()> {
         }
         let name = next(&runner.assignment.borrow());
         if let Some(name) = name {
-            run::take(runner, &name, ahead).await;
-            ended = Some(name);
+            ended = run::take(runner, &name, ahead).await.then_some(name);
         }
     }
 }

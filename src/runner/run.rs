@@ -21,21 +21,26 @@ use crate::{
     protocol::{Assignment, Ending, MAX_REPORT, Report, RunOrder},
 };
 
-/// Sees a run through, or stops it as soon as the assignment no longer names it.
-pub async fn take(runner: &Runner, name: &str, ahead: Ahead<'_>) {
+/// Sees a run through, or stops it as soon as the assignment no longer names it. Returns whether it has an ending.
+pub async fn take(runner: &Runner, name: &str, ahead: Ahead<'_>) -> bool {
     let withdrawn = |now: &Assignment| now.run.as_ref().is_none_or(|run| run.name != name);
-    tokio::select! {
+    let has_ended = tokio::select! {
         biased;
         () = runner.until(withdrawn) => {
-            let ended = runner.journal.read().run.as_ref().is_some_and(|run| matches!(run.progress, Progress::Ended(_)));
-            if !ended {
-                runner.log.notice(format!("Stopped {name}"));
-            }
+            // A stop that is taken back before the operator has seen it offers the same run again, to be done afresh.
+            runner.journal.write(|memory| {
+                if let Some(run) = memory.run.as_mut().filter(|run| matches!(run.progress, Progress::Working)) {
+                    runner.log.notice(format!("Stopped {name}"));
+                    run.name.clear();
+                }
+            });
+            false
         }
-        () = Box::pin(see_through(runner, name, ahead)) => {}
-    }
+        () = Box::pin(see_through(runner, name, ahead)) => true,
+    };
     runner.live.lock().take();
     process::kill_descendants().await;
+    has_ended
 }
 
 async fn see_through(runner: &Runner, name: &str, ahead: Ahead<'_>) {
@@ -46,7 +51,7 @@ async fn see_through(runner: &Runner, name: &str, ahead: Ahead<'_>) {
         let order = match order_of(runner, name).await {
             Ok(Some(order)) => order,
             Ok(None) => return,
-            Err(fault) => return deliver(runner, name, Ending::Fault(fault), None).await,
+            Err(fault) => return deliver(runner, name, "", Ending::Fault(fault), None).await,
         };
         let mut run =
             Begun { name: name.into(), commit_message: order.commit_message.clone(), progress: Progress::Working };
@@ -67,7 +72,8 @@ async fn see_through(runner: &Runner, name: &str, ahead: Ahead<'_>) {
     };
     run.progress = Progress::Ended(ending.clone());
     remember(runner, &run);
-    deliver(runner, name, ending, upload).await;
+    let query = if runner.is_dev() { format!("?unpushed={}", runner.journal.read().unpushed) } else { String::new() };
+    deliver(runner, name, &query, ending, upload).await;
 }
 
 fn remember(runner: &Runner, run: &Begun) {
@@ -141,7 +147,7 @@ fn clean(runner: &Runner, ending: &Ending) -> Ending {
     })
 }
 
-async fn deliver(runner: &Runner, name: &str, mut ending: Ending, upload: Option<Upload>) {
+async fn deliver(runner: &Runner, name: &str, query: &str, mut ending: Ending, upload: Option<Upload>) {
     runner.log.notice(match &ending {
         Ending::Report(report) => format!("{name} ended with {}: {}", report.verdict, report.summary),
         Ending::Question(question) => format!("{name} ended with a question: {question}"),
@@ -153,7 +159,7 @@ async fn deliver(runner: &Runner, name: &str, mut ending: Ending, upload: Option
             upload.finish().await;
         }
         let body = serde_json::to_vec(&ending).unwrap_or_default();
-        match runner.gateway.try_call(Method::PUT, &format!("runs/{name}/ending"), body.into()).await {
+        match runner.gateway.try_call(Method::PUT, &format!("runs/{name}/ending{query}"), body.into()).await {
             Ok(_) => return,
             Err(refusal) if refusal.may_pass() => pauses.wait().await,
             Err(refusal) if refusal.run_is_gone() || matches!(ending, Ending::Fault(_)) => {

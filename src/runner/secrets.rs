@@ -20,6 +20,10 @@ impl Secrets {
         for value in names.split(',').filter_map(|name| std::env::var(name.trim()).ok()) {
             secrets.add(&value);
         }
+        let folders = std::env::var_os("TICKETPOD_SECRET_FILES").unwrap_or_default();
+        for file in std::env::split_paths(&folders).flat_map(|folder| super::places::files_under(&folder)) {
+            secrets.add(&std::fs::read_to_string(file).unwrap_or_default());
+        }
         secrets
     }
 

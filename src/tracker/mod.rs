@@ -38,6 +38,14 @@ pub struct Issue {
     pub closed: bool,
 }
 
+/// An issue was closed or reopened.
+pub struct StateChange {
+    pub closed: bool,
+    /// Our own account did it.
+    pub ours: bool,
+    pub at: Timestamp,
+}
+
 /// A place with threads of comments. A thread is named by an issue's key or a pull request's number.
 #[async_trait]
 pub trait Forum: Send + Sync {
@@ -65,8 +73,7 @@ pub trait Tracker: Forum {
 
     async fn set_closed(&self, key: &str, closed: bool) -> Result<(), Problem>;
 
-    /// Whether anyone has closed or reopened the issue after this comment on it.
-    async fn state_changed_after(&self, key: &str, comment: &Remark) -> Result<bool, Problem>;
+    async fn state_changes(&self, key: &str) -> Result<Vec<StateChange>, Problem>;
 
     async fn download(&self, attachment: &Attachment, limit: usize) -> Result<Vec<u8>, Problem>;
 }

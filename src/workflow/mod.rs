@@ -1,5 +1,6 @@
 //! The pure decision: from a ticket, its runs, what was observed and the time, what to do next.
 
+mod commands;
 mod engine;
 pub mod markdown;
 mod observed;
@@ -13,6 +14,7 @@ pub mod templates;
 mod tests;
 mod validate;
 
+pub use commands::parse_command;
 pub use engine::{Decision, Input, PodFacts, decide, merge_due};
 pub use observed::*;
 pub use plan::{Plan, lanes, run_spec};

@@ -69,12 +69,11 @@ pub fn waits_for_dependencies(ticket: &Ticket) -> bool {
     ticket.status.as_ref().is_none_or(|status| !status.phase.is_finished() && !status.progress.has_started())
 }
 
-/// Whether the ticket counts towards the limits. One whose pod cannot start does, or all that queue would pile up
-/// behind the same fault and then start at once.
+/// Whether the ticket counts towards the limits. Any with a run does, even if its pod cannot start or its agent waits
+/// for an answer, since that run goes on without asking for a place again.
 pub fn holds_place(ticket: &Ticket) -> bool {
     ticket.status.as_ref().is_some_and(|status| {
-        status.phase == Phase::Running
-            || status.phase == Phase::Stalled && status.progress.active.iter().any(|run| run.stage.is_some())
+        status.phase == Phase::Running || status.progress.active.iter().any(|run| run.stage.is_some())
     })
 }
 

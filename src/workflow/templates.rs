@@ -70,7 +70,8 @@ impl Variables {
 
     /// A valid ref, whatever the template and the title hold.
     pub fn branch(&self, settings: &PullRequestSettings) -> Result<String, String> {
-        const MAX: usize = 100;
+        // Gitea takes 100 bytes, and a later attempt adds its number.
+        const MAX: usize = 87;
         let wanted = self.render("branch", settings.branch.as_deref().unwrap_or("ticketpod/{{ id }}"))?;
         let component = |part: &str| {
             let is_gap = |c: char| !(c.is_ascii_alphanumeric() || c == '_');

@@ -13,7 +13,7 @@
 {{- /* An Ingress can only name a Service of its own namespace, so all of them live beside the gateway. */}}
 {{- define "ticketpod.operatorHomeRules" -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
-- {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [create, patch, delete]}
+- {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, create, patch, delete]}
 {{- end }}
 
 {{- include "ticketpod.grant" (dict "root" . "component" "operator" "name" "operator"

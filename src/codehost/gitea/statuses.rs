@@ -46,7 +46,8 @@ pub async fn latest(gitea: &Gitea, commit: &CommitSha) -> Result<Vec<Status>, Er
 
 pub fn check(gitea: &Gitea, status: Status) -> Check {
     let state = match status.state.as_str() {
-        "success" | "warning" | "skipped" => CheckState::Passed,
+        "success" | "warning" => CheckState::Passed,
+        "skipped" => CheckState::Skipped,
         "failure" | "error" => CheckState::Failed,
         _ => CheckState::Pending,
     };

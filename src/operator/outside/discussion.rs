@@ -83,7 +83,9 @@ pub async fn of_pull(
     let mut comments: Vec<_> = remarks.iter().filter_map(|remark| trust.comment('c', remark, "")).collect();
     let mut objects = BTreeMap::new();
     for review in &reviews {
-        let counts = |comment: &Comment| review.stance != Stance::Approves || holds_command(&comment.text);
+        let counts = |comment: &Comment| {
+            review.stance != Stance::Approves || crate::workflow::parse_command(&comment.text).is_some()
+        };
         comments.extend(trust.comment('r', &review.remark, "").filter(counts));
         comments.extend(review.lines.iter().filter_map(|(line, remark)| {
             trust.comment('l', remark, &format!("\n\n({}:{})", cut(&line.file, 500), line.number))
@@ -101,8 +103,4 @@ pub async fn of_pull(
         change_requests: objects.into_iter().filter(|(_, objects)| *objects).map(|(who, _)| who.clone()).collect(),
         bot_reviews: project.pull_requests.review_bots.iter().filter(has_reviewed).cloned().collect(),
     })
-}
-
-fn holds_command(text: &str) -> bool {
-    text.lines().filter_map(|line| line.split_whitespace().next()).any(|word| word.eq_ignore_ascii_case("/ticketpod"))
 }

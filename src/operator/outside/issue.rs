@@ -1,5 +1,7 @@
 //! The ticket's issue: reading it, rewriting its text, closing and reopening it.
 
+use jiff::Timestamp;
+
 use super::{
     discussion,
     texts::stamp::{self, Marker},
@@ -7,7 +9,7 @@ use super::{
 };
 use crate::{
     api::{Brief, MAX_DESCRIPTION, Problem},
-    tracker,
+    tracker::{self, StateChange},
     workflow::{Comment, Issue, markdown},
 };
 
@@ -69,11 +71,24 @@ impl Visit<'_> {
         Ok(true)
     }
 
-    /// The comment comes first and dates the decision: whatever happened to the issue after it stands.
-    pub async fn set_issue_closed(&self, key: &str, closed: bool, comment: &tracker::Remark) -> Result<(), Problem> {
+    /// Closes the issue, unless a person has reopened it in this Ticket's time.
+    pub async fn close_issue(&self) -> Result<(), Problem> {
+        let Some(key) = self.issue_key() else { return Ok(()) };
         let tracker = &*self.services().await?.tracker;
-        if tracker.issue(key).await?.closed != closed && !tracker.state_changed_after(key, comment).await? {
-            tracker.set_closed(key, closed).await?;
+        let created = self.errand.ticket.metadata.creation_timestamp.as_ref().map_or(Timestamp::MIN, |time| time.0);
+        let is_reopening = |change: &StateChange| !change.closed && !change.ours && change.at >= created;
+        if !tracker.issue(key).await?.closed && !tracker.state_changes(key).await?.iter().any(is_reopening) {
+            tracker.set_closed(key, true).await?;
+        }
+        Ok(())
+    }
+
+    /// The comment comes first and dates the decision: if a person closes the issue after it, that stands.
+    pub async fn reopen_issue(&self, key: &str, comment: &tracker::Remark) -> Result<(), Problem> {
+        let tracker = &*self.services().await?.tracker;
+        let is_closing = |change: &StateChange| change.closed && !change.ours && change.at > comment.at;
+        if tracker.issue(key).await?.closed && !tracker.state_changes(key).await?.iter().any(is_closing) {
+            tracker.set_closed(key, false).await?;
         }
         Ok(())
     }

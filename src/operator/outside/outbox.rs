@@ -47,7 +47,7 @@ impl Visit<'_> {
     async fn write(&self, post: &Post) -> Result<bool, Problem> {
         let thread = match post.kind {
             PostKind::DeleteBranches => return self.delete_branches().await.map(|()| true),
-            PostKind::CloseIssue if self.errand.ticket.spec.issue.is_none() => return Ok(true),
+            PostKind::CloseIssue => return self.close_issue().await.map(|()| true),
             PostKind::Review | PostKind::Replies => self.first_pull().await?,
             _ => self.home().await?,
         };
@@ -75,7 +75,6 @@ impl Visit<'_> {
             (PostKind::Output, Some(page)) => self.output(post, page).await?,
             (PostKind::Description, Some(page)) => page.document(),
             (PostKind::ReopenIssue, Some(page)) => page.evidence(self.project.blocking_severity(), &page.findings()),
-            (PostKind::CloseIssue, _) if words.is_empty() => "The work on this issue is done.".into(),
             (PostKind::ReopenIssue, None) if words.is_empty() => "The work on this issue is not done after all.".into(),
             (_, Some(page)) => page.reference(),
             (PostKind::Notice, None) => String::new(),
@@ -89,8 +88,7 @@ impl Visit<'_> {
         }
         let comment = thread.post_once(&marker, &texts::paragraphs([words, reported])).await?;
         match (post.kind, self.issue_key()) {
-            (PostKind::CloseIssue, Some(key)) => self.set_issue_closed(key, true, &comment).await,
-            (PostKind::ReopenIssue, Some(key)) => self.set_issue_closed(key, false, &comment).await,
+            (PostKind::ReopenIssue, Some(key)) => self.reopen_issue(key, &comment).await,
             _ => Ok(()),
         }
     }

@@ -65,7 +65,7 @@ impl Visit<'_> {
     }
 
     async fn mark_ready(&self, known: &PullRequestStatus) -> Result<(), Problem> {
-        if !self.errand.ready || !is_open(known.state) || self.desk.memory.lock().readied.contains(&known.url) {
+        if !self.errand.ready || known.state != PullState::Draft {
             return Ok(());
         }
         let host = self.host(&known.repository).await?;
@@ -74,7 +74,6 @@ impl Visit<'_> {
             host.mark_ready(&pull).await?;
             self.desk.read_again();
         }
-        self.desk.memory.lock().readied.insert(known.url.clone());
         Ok(())
     }
 

@@ -133,7 +133,7 @@ impl Visit<'_> {
             }
         }
         Ok(match names(CheckState::Pending) {
-            _ if checks.is_empty() => Checks::Absent,
+            _ if checks.iter().all(|check| check.state == CheckState::Skipped) => Checks::Absent,
             _ if !failed.is_empty() => Checks::Failed(failed),
             pending if pending.is_empty() => Checks::Passed(names(CheckState::Passed)),
             pending => Checks::Pending(pending),

@@ -22,7 +22,7 @@ use crate::{
     tracker::{self, Forum, Remark, Tracker},
 };
 
-/// What spares a liaison calls. After a restart, all but `readied` is found again outside.
+/// What spares a liaison calls. After a restart, all of it is found again outside.
 #[derive(Default)]
 pub struct Memory {
     pub delivered: BTreeSet<String>,
@@ -32,8 +32,6 @@ pub struct Memory {
     pub logs: BTreeMap<(String, String), String>,
     /// By repository: the head and base of which the code host is unsure, and since when.
     pub doubts: BTreeMap<String, ((CommitSha, CommitSha), Instant)>,
-    /// The addresses of the pull requests that have been ready for review.
-    pub readied: BTreeSet<String>,
     /// By a pull request's address: the section that it was last offered.
     pub sections: BTreeMap<String, String>,
     /// The status comment, and its thread.

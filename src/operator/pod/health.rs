@@ -8,13 +8,22 @@ use crate::{
     workflow::PodFacts,
 };
 
-/// Whether the pod has ended for good, as an evicted one has.
-pub fn is_dead(pod: &Pod) -> bool {
-    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Failed" | "Succeeded"))
+/// Whether the pod is being deleted, or has ended for good as an evicted one has.
+pub fn is_gone(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_some()
+        || matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Failed" | "Succeeded"))
+}
+
+/// Whether the container has started and is not stuck, so that what its volume holds can still be pushed.
+pub fn is_usable(pod: &Pod, slot: Slot) -> bool {
+    let mut containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    containers.any(|container| {
+        container.name == slot.to_string() && container.container_id.is_some() && trouble(container).is_none()
+    })
 }
 
 pub fn facts(pod: &Pod, ticket: &Ticket) -> PodFacts {
-    if is_dead(pod) || pod.metadata.deletion_timestamp.is_some() {
+    if is_gone(pod) {
         return PodFacts::default();
     }
     let status = pod.status.clone().unwrap_or_default();

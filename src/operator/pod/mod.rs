@@ -5,11 +5,15 @@ mod spec;
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
-use kube::{ResourceExt, api::PostParams};
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, PostParams},
+};
 
 pub use self::health::facts;
-use super::{Operator, delete, is_foreign, owned_by, words};
+use super::{Operator, delete, delete_with, is_foreign, owned_by, words};
 use crate::{
     api::{AgentRun, ContainerSettings, Problem, Project, RunPhase, Slot, Ticket, names},
     cluster::{Kind, api_beside, has_code, namespace_of},
@@ -18,6 +22,9 @@ use crate::{
 
 /// The digest of what a pod was made from.
 const SPEC_ANNOTATION: &str = "ticketpod.dev/spec";
+
+/// How long past its grace period a pod may take to stop.
+const OVERDUE: SignedDuration = SignedDuration::from_secs(45);
 
 /// The name of the ticket's Pod, NetworkPolicy and Ingress.
 pub fn name(ticket: &Ticket) -> String {
@@ -30,10 +37,15 @@ impl Operator {
     }
 
     pub(super) async fn delete_pod(&self, pod: &Pod) -> kube::Result<()> {
-        if pod.metadata.deletion_timestamp.is_some() {
-            return Ok(());
+        let api = api_beside::<Pod>(&self.client, pod);
+        match &pod.metadata.deletion_timestamp {
+            None => delete(&api, &pod.name_any(), pod.uid()).await,
+            // On a dead node it never stops, and it keeps the name of its replacement. Its rights are gone already.
+            Some(due) if Timestamp::now().duration_since(due.0) > OVERDUE => {
+                delete_with(&api, &pod.name_any(), pod.uid(), DeleteParams::background().grace_period(0)).await
+            }
+            Some(_) => Ok(()),
         }
-        delete(&api_beside::<Pod>(&self.client, pod), &pod.name_any(), pod.uid()).await
     }
 
     pub(super) async fn provide_pod(
@@ -56,8 +68,8 @@ impl Operator {
         if let Some(pod) = self.pod_of(ticket) {
             let is_outdated = pod.annotations().get(SPEC_ANNOTATION) != Some(&digest);
             let is_busy = runs.iter().any(|run| run.phase() == RunPhase::Running);
-            let holds_work = status.progress.unpushed && facts(&pod, ticket).trouble.is_none();
-            if health::is_dead(&pod) || is_outdated && !is_busy && !holds_work {
+            let holds_work = status.progress.unpushed && health::is_usable(&pod, Slot::DEV);
+            if health::is_gone(&pod) || is_outdated && !is_busy && !holds_work {
                 self.delete_pod(&pod).await.map_err(refused)?;
             }
             return Ok(());

@@ -74,9 +74,25 @@ fn restricted() -> Value {
     json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}})
 }
 
-/// Requests add up over a pod's containers, and most of them are idle most of the time.
-fn default_resources() -> Value {
-    json!({"requests": {"cpu": "10m", "memory": "128Mi"}, "limits": {"memory": "4Gi"}})
+/// The default, with the Project's amounts over it. Kubernetes would otherwise reserve all of a limit that is set alone.
+/// Requests add up over a pod's containers, most of which are idle most of the time.
+fn resources<'a>(layers: impl Iterator<Item = &'a ContainerSettings>) -> Value {
+    let mut merged = json!({"requests": {"cpu": "10m", "memory": "128Mi"}, "limits": {"memory": "4Gi"}});
+    for given in layers.filter_map(|layer| layer.resources.as_ref()) {
+        // The request could be above the default limit, and then no pod could be made.
+        if given.requests.contains_key("memory")
+            && !given.limits.contains_key("memory")
+            && merged["limits"]["memory"] == "4Gi"
+        {
+            merged["limits"].as_object_mut().map(|limits| limits.remove("memory"));
+        }
+        for (side, amounts) in [("requests", &given.requests), ("limits", &given.limits)] {
+            for (name, amount) in amounts {
+                merged[side][name] = json!(amount).to_string().trim_matches('"').into();
+            }
+        }
+    }
+    merged
 }
 
 fn container(
@@ -120,6 +136,8 @@ fn container(
         .map(|variable| json!(variable))
         .collect();
     env.push(json!({"name": "TICKETPOD_SECRET_ENV", "value": secret_env.iter().map(String::as_str).collect::<Vec<_>>().join(",")}));
+    let secret_files = layers.clone().flat_map(|layer| &layer.files).filter(|files| files.secret_ref.is_some());
+    env.push(json!({"name": "TICKETPOD_SECRET_FILES", "value": secret_files.map(|files| files.mount_path.as_str()).collect::<Vec<_>>().join(":")}));
     json!({
         "name": slot.to_string(),
         "image": own_image.unwrap_or(ours),
@@ -128,7 +146,7 @@ fn container(
         "workingDir": WORKSPACE,
         "env": env,
         "envFrom": layers.clone().flat_map(|layer| &layer.env_from).collect::<Vec<_>>(),
-        "resources": layers.rev().find_map(|layer| layer.resources.as_ref()).map_or_else(default_resources, |resources| json!(resources)),
+        "resources": resources(layers),
         "securityContext": restricted(),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": mounts,
@@ -163,7 +181,7 @@ fn copy_tools(settings: &Settings, project: &ProjectSpec) -> Value {
         "imagePullPolicy": settings.images.pull_policy,
         "command": command,
         "workingDir": tools_root(),
-        "resources": project.container.resources.as_ref().map_or_else(default_resources, |resources| json!(resources)),
+        "resources": resources(std::iter::once(&project.container)),
         "securityContext": restricted(),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": TOOLS.0, "mountPath": TOOLS.1}],

@@ -21,8 +21,15 @@ pub async fn prepare(site: &Site<'_>, order: &RunOrder) -> Result<Prepared, Faul
     let (message, updating) = (&order.commit_message, order.duty == Some(Duty::UpdateBase));
     setup::recover(&repositories).await?;
     let (mut conflicted, mut changed) = (Vec::new(), false);
+    let mut told = String::new();
     for repository in &repositories {
         repository.open().await?;
+        if repository.checkout.merged {
+            repository.obtain(repository.checkout.commit.as_str()).await?;
+            repository.reset(repository.checkout.commit.as_str()).await?;
+            let _ = write!(told, "\n\n## {} is merged\n\nWhat you change there is not kept.\n", repository.name());
+            continue;
+        }
         if repository.has_branch().await? {
             // A cancelled run leaves its work as it was.
             repository.gather(message, false).await?;
@@ -39,7 +46,6 @@ pub async fn prepare(site: &Site<'_>, order: &RunOrder) -> Result<Prepared, Faul
     }
 
     let has_agent = matches!(order.task, Task::Agent(_));
-    let mut told = String::new();
     match setup::ensure(site, &repositories).await {
         Err(fault) if fault.kind == FaultKind::SetupFailed && changed && has_agent => {
             let _ = write!(told, "\n\n## Setup failed\n\nIf this branch is the cause, mend it.\n\n{}\n", fault.message);
@@ -84,7 +90,7 @@ pub async fn save(site: &Site<'_>, message: &str, ending: Ending) -> Ending {
     let Ok(repositories) = Repository::all(site) else { return ending };
     let verdict = if let Ending::Report(report) = &ending { Some(report.verdict) } else { None };
     let mut faults = Vec::new();
-    for repository in &repositories {
+    for repository in repositories.iter().filter(|repository| !repository.checkout.merged) {
         let saved = async {
             setup::recover(&repositories).await?;
             if repository.has_branch().await? {
@@ -97,6 +103,7 @@ pub async fn save(site: &Site<'_>, message: &str, ending: Ending) -> Ending {
         let fault: Option<Fault> = saved.await.err();
         faults.extend(fault);
     }
+    site.runner.journal.write(|memory| memory.unpushed = !faults.is_empty());
     for fault in &faults {
         site.runner.log.notice(&fault.message);
     }

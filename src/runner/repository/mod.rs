@@ -116,7 +116,7 @@ impl Repository<'_> {
         for state in ["rebase-merge", "rebase-apply", "sequencer"] {
             let _ = fs::remove_dir_all(self.inner(state));
         }
-        self.download(&["checkout", "--quiet", "--force", "--detach", commit]).await?;
+        self.force_checkout(&["--detach", commit]).await?;
         self.git(&["clean", "--quiet", "-ffd"]).await?;
         if self.update_submodules(&["--force"]).await? {
             self.git(&["submodule", "--quiet", "foreach", "--recursive", "git clean --quiet -ffd"]).await?;

@@ -125,15 +125,21 @@ impl Repository<'_> {
         changes.filter(|(path, left)| self.digest_of(path) == **left).map(|(path, _)| path.clone()).collect()
     }
 
-    /// Moves the branch and the worktree to `commit`. If that undoes a change of `setup`'s, it will run again.
+    /// Moves the branch and the worktree to `commit`.
     pub(super) async fn reset_branch(&self, commit: &str) -> Result<(), Fault> {
-        self.download(&["checkout", "--quiet", "--force", "-B", &self.site.workspace.branch, commit]).await?;
+        self.force_checkout(&["-B", &self.site.workspace.branch, commit]).await?;
+        self.update_submodules(&[]).await.map(drop)
+    }
+
+    /// If this undoes a change that `setup` made to a tracked file, `setup` will run again.
+    pub(super) async fn force_checkout(&self, target: &[&str]) -> Result<(), Fault> {
+        self.download(&[&["checkout", "--quiet", "--force"], target].concat()).await?;
         self.site.runner.journal.write(|memory| {
             if memory.setup_changes.remove(self.name()).is_some_and(|changes| !changes.is_empty()) {
                 memory.setups.clear();
             }
         });
-        self.update_submodules(&[]).await.map(drop)
+        Ok(())
     }
 }
 

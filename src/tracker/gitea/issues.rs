@@ -11,7 +11,7 @@ use super::Gitea;
 use crate::{
     api::{Attachment, Problem, text::cut},
     http::{Error, escape},
-    tracker::{Issue, Remark, Tracker},
+    tracker::{Forum, Issue, StateChange, Tracker},
 };
 
 #[derive(Deserialize)]
@@ -38,9 +38,10 @@ struct Asset {
 
 #[derive(Deserialize)]
 struct Event {
-    id: u64,
     #[serde(rename = "type")]
     kind: String,
+    user: Option<super::User>,
+    created_at: jiff::Timestamp,
 }
 
 /// The number in `12`, `#12` or an issue's address, and for an address, that of its repository.
@@ -105,12 +106,18 @@ impl Tracker for Gitea {
         self.edit_issue(key, json!({"state": if closed { "closed" } else { "open" }})).await
     }
 
-    async fn state_changed_after(&self, key: &str, comment: &Remark) -> Result<bool, Problem> {
-        // With no page named, the whole timeline comes at once. Its events are numbered along with the comments.
+    async fn state_changes(&self, key: &str) -> Result<Vec<StateChange>, Problem> {
+        // With no page named, the whole timeline comes at once.
         let events = self.get(&format!("/issues/{}/timeline", escape(key))).json::<Option<Vec<Event>>>().await;
         let events = events.map_err(self.failed(&format!("read the history of issue #{key}")))?;
-        let is_later = |event: &Event| comment.id.parse().is_ok_and(|id: u64| event.id > id);
-        Ok(events.iter().flatten().any(|event| is_later(event) && matches!(event.kind.as_str(), "close" | "reopen")))
+        let account = self.account().await?;
+        let changes = events.into_iter().flatten().filter(|event| matches!(event.kind.as_str(), "close" | "reopen"));
+        let change = |event: Event| StateChange {
+            closed: event.kind == "close",
+            ours: event.user.is_some_and(|user| user.login == account),
+            at: event.created_at,
+        };
+        Ok(changes.map(change).collect())
     }
 
     async fn download(&self, attachment: &Attachment, limit: usize) -> Result<Vec<u8>, Problem> {

@@ -66,7 +66,7 @@ impl Engine<'_> {
         }
         let Some(author) = self.author_at_work() else {
             self.stop_runs(|run| run.stage.is_some());
-            self.void(|_, stage| stage.role().is_some());
+            self.void(|_, _| true);
             return;
         };
         let text = "The ticket's text has changed. Read it again and bring the work in line with it.".into();
@@ -74,11 +74,30 @@ impl Engine<'_> {
         self.void_gates();
     }
 
+    /// Whatever applied a Ticket may apply it again once it has expired.
+    fn recall_expiry(&mut self) -> Step {
+        let id = self.input.ticket.fingerprint();
+        let mut expired =
+            self.input.project.iter().flat_map(|project| &project.status).flat_map(|status| &status.expired);
+        let Some(earlier) = expired.find(|earlier| earlier.id == id) else { return Ok(()) };
+        self.finish(
+            earlier.outcome,
+            &format!("This ticket ended before, as {}. {}", earlier.outcome, self.how_to_start_afresh()),
+        );
+        Err(Standing::Finished)
+    }
+
+    pub(super) fn how_to_start_afresh(&self) -> String {
+        let next = self.input.ticket.spec.attempt.unwrap_or(1) + 1;
+        format!("To start afresh, delete the Ticket and create it with spec.attempt: {next}.")
+    }
+
     /// Fixes the workflow and the branch, and waits for what the first run needs.
     pub(super) fn prepare(&mut self, project: &ProjectSpec) -> Step {
         if self.status.progress.has_started() {
             return Ok(());
         }
+        self.recall_expiry()?;
         let on_project = |problem: Problem| {
             let message = format!("Project {} is not valid: {}", self.input.ticket.spec.project, problem.message);
             Standing::Stalled(Problem { message, ..problem })
@@ -95,6 +114,10 @@ impl Engine<'_> {
         let branch = Variables::new(self.namespace(), self.name(), brief)
             .branch(&project.pull_requests)
             .map_err(|message| on_project(Problem::new("InvalidProject", message)))?;
+        let branch = match self.input.ticket.spec.attempt {
+            Some(attempt @ 2..) => format!("{branch}-attempt-{attempt}"),
+            _ => branch,
+        };
         let workflow = stages_for(project, &brief.labels);
 
         let progress = &mut self.status.progress;

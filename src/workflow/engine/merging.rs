@@ -5,8 +5,8 @@ use jiff::SignedDuration;
 use super::{Engine, Standing, Step, stages::Flow};
 use crate::{
     api::{
-        BranchStatus, ChecksStage, CiMode, MergeBy, Period, Problem, ProjectSpec, PullState, RepositoryCommit,
-        UpdateBase, text::cut,
+        BranchStatus, ChecksStage, CiMode, MergeBy, Period, Problem, ProjectSpec, PullRequestStatus, PullState,
+        RepositoryCommit, UpdateBase, text::cut,
     },
     workflow::{Checks, Pull, has_label},
 };
@@ -37,7 +37,7 @@ impl<'a> Engine<'a> {
             .ok_or_else(|| self.await_code_host("show the pushed commit in a pull request"))
     }
 
-    fn await_code_host(&self, to: &str) -> Standing {
+    pub(super) fn await_code_host(&self, to: &str) -> Standing {
         Standing::Brief {
             on: format!("code-host/{}", self.status.revision()),
             message: format!("Waiting for the code host to {to}."),
@@ -48,6 +48,13 @@ impl<'a> Engine<'a> {
     pub(super) fn offer_pull_requests(&mut self) -> Step {
         if !self.status.progress.pull_requests_due {
             return Ok(());
+        }
+        let is_held = |pull: &&PullRequestStatus| {
+            pull.state == PullState::Draft && self.status.progress.offered.contains(&pull.repository)
+        };
+        if let Some(pull) = self.status.pull_requests.iter().find(is_held) {
+            let message = format!("Waiting for whoever made {} a draft again to mark it ready.", pull.url);
+            return Err(Standing::Person { on: "draft".into(), message });
         }
         self.out.ready = true;
         if self.pulls()?.iter().any(|(_, pull)| pull.status.state == PullState::Draft) {
@@ -173,7 +180,18 @@ impl<'a> Engine<'a> {
             if !pull.change_requests.is_empty() {
                 let who = pull.change_requests.join(" and ");
                 let message = format!("Waiting for {who} to review {url} again: their request for changes stands.");
-                return Err(Standing::Person { on: "review".into(), message });
+                let on = format!("review/{}", self.status.revision());
+                if pull.change_requests.iter().any(|name| !has_label(&project.pull_requests.review_bots, name)) {
+                    return Err(Standing::Person { on, message });
+                }
+                let late =
+                    format!("{who} still requests changes on {url} . Dismiss its review, or say what to change.");
+                return Err(Standing::Machine {
+                    on,
+                    message,
+                    limit: PATIENCE,
+                    late: Problem::new("ReviewBotLate", late),
+                });
             }
             if let Some(bot) = project.pull_requests.review_bots.iter().find(|bot| !has_label(&pull.bot_reviews, bot)) {
                 let late =

@@ -16,12 +16,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
-#[cfg(test)]
-pub(super) use self::steering::parse_command;
 use super::{Observed, Plan, queue::Hold};
 use crate::api::{
-    AgentRun, Note, Outcome, Period, Phase, PodStatus, Post, PostKind, Problem, Project, ProjectSpec, PullState,
-    RepositoryCommit, Slot, Stage, StageRecord, Ticket, TicketStatus, names, settings::Previews, text::cut,
+    ActiveRun, AgentRun, Note, Outcome, Period, Phase, PodStatus, Post, PostKind, Problem, Project, ProjectSpec,
+    PullState, RepositoryCommit, Slot, Stage, StageRecord, Ticket, TicketStatus, names, settings::Previews, text::cut,
 };
 
 /// Everything that a decision depends on.
@@ -224,7 +222,12 @@ impl<'a> Engine<'a> {
 
     fn post(&mut self, kind: PostKind, text: Option<String>, run: Option<&str>) {
         let progress = &mut self.status.progress;
-        let moment = format!("{kind}/{}/{}/{}", progress.runs_started, progress.epoch, progress.heard.len());
+        // With nowhere to post it now, it would appear long after it was dealt with. The Ticket's message says the same.
+        if kind == PostKind::Notice && self.input.ticket.spec.issue.is_none() && !progress.pull_requests_due {
+            return;
+        }
+        let counts = (progress.runs_started, progress.epoch, progress.heard.len(), self.status.commands.len());
+        let moment = format!("{kind} {counts:?} {:?}", progress.edit);
         let id = names::digest([&moment, text.as_deref().unwrap_or_default(), run.unwrap_or_default()], 12);
         if !progress.outbox.iter().any(|post| post.id == id) {
             progress.outbox.push(Post {
@@ -262,13 +265,17 @@ impl<'a> Engine<'a> {
     }
 
     /// Takes runs off the active list, which stops them and refuses their pushes.
-    fn stop_runs(&mut self, is_stopped: impl Fn(&crate::api::ActiveRun) -> bool) {
+    fn stop_runs(&mut self, is_stopped: impl Fn(&ActiveRun) -> bool) {
+        self.retire_runs(is_stopped, true);
+    }
+
+    fn retire_runs(&mut self, is_stopped: impl Fn(&ActiveRun) -> bool, is_cut_short: bool) {
         let progress = &mut self.status.progress;
         for run in progress.active.extract_if(.., |run| is_stopped(run)) {
             progress.questions.retain(|question| question.run != run.name);
             if run.slot == Slot::DEV {
                 progress.epoch += 1;
-                progress.unpushed = true;
+                progress.unpushed |= is_cut_short;
             }
         }
     }

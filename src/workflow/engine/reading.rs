@@ -1,8 +1,8 @@
 //! Taking in what was read outside: branches, pull requests and the issue's state.
 
-use super::Engine;
+use super::{Engine, Standing, Step};
 use crate::{
-    api::{BranchStatus, Outcome, PostKind, PullState, Stage},
+    api::{BranchStatus, Outcome, PostKind, Problem, PullState, Stage},
     workflow::Plan,
 };
 
@@ -11,6 +11,10 @@ impl Engine<'_> {
         let Some(observed) = self.fresh() else { return };
         let was_merged = self.is_all_merged();
         for pull in observed.pulls.iter().map(|pull| &pull.status) {
+            let offered = &mut self.status.progress.offered;
+            if pull.state == PullState::Open && !offered.contains(&pull.repository) {
+                offered.push(pull.repository.clone());
+            }
             match self.status.pull_requests.iter_mut().find(|held| held.repository == pull.repository) {
                 Some(held) if held.state == PullState::Merged && held.merge_commit.is_some() => {}
                 Some(held) => held.clone_from(pull),
@@ -22,30 +26,44 @@ impl Engine<'_> {
         self.status.pull_requests.sort_by_key(|pull| order(&pull.repository));
 
         if let Some(pull) = self.status.pull_requests.iter().find(|pull| pull.state == PullState::Closed) {
-            let message = format!(
-                "A person closed {} without merging it. For another attempt, create a Ticket with another name.",
-                pull.url
-            );
+            let message = format!("A person closed {} without merging it. {}", pull.url, self.how_to_start_afresh());
             self.finish(Outcome::Closed, &message);
         } else if self.is_all_merged() {
             if !was_merged {
                 self.take_merge();
             }
-        } else if observed.issue.as_ref().is_some_and(|issue| issue.closed) {
+        } else if self.is_issue_closed() && !self.is_partly_merged() {
             self.finish(Outcome::Closed, "The issue is closed, so work on it has stopped.");
         }
+    }
+
+    fn is_issue_closed(&self) -> bool {
+        self.input.observed.and_then(|observed| observed.issue.as_ref()).is_some_and(|issue| issue.closed)
+    }
+
+    fn is_partly_merged(&self) -> bool {
+        self.status.pull_requests.iter().any(|pull| pull.state == PullState::Merged) && !self.is_all_merged()
+    }
+
+    /// The first repository's merge can close the issue as well as a person can, and to stop would leave half a change.
+    pub(super) fn hold_if_closed_halfway(&mut self) -> Step {
+        if !(self.is_issue_closed() && self.is_partly_merged()) {
+            return Ok(());
+        }
+        self.stop_runs(|_| true);
+        let message = "The issue is closed with only some of the pull requests merged. Reopen the issue to go on, or merge or close the rest.";
+        Err(Standing::Stalled(Problem::new("ClosedHalfway", message)))
     }
 
     fn take_merge(&mut self) {
         if !self.status.progress.has_started() {
             let urls = self.pull_request_urls();
-            let message =
-                format!("This ticket was merged before, in {urls}. For new work, give the Ticket another name.");
+            let message = format!("This ticket was merged before, in {urls}. {}", self.how_to_start_afresh());
             return self.finish(Outcome::Merged, &message);
         }
         self.stop_runs(|_| true);
         let progress = &mut self.status.progress;
-        (progress.gave_up, progress.setback) = (None, None);
+        (progress.gave_up, progress.setback, progress.merging_since) = (None, None, None);
         progress.questions.clear();
         progress.inbox.clear();
         self.post(PostKind::CloseIssue, None, None);

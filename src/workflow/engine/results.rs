@@ -14,6 +14,12 @@ use crate::{
 /// How long past its own limit a run may take to say that it has ended, since setup and pushing are not counted in it.
 const GRACE: SignedDuration = SignedDuration::from_mins(30);
 
+const LONGEST_LIVE_QUESTION: SignedDuration = SignedDuration::from_mins(30);
+/// With the waits between them, this many attempts outlast a package registry's hiccup.
+const SETUP_ATTEMPTS: u32 = 4;
+/// Evictions do happen, but this many with no report between them are likely the run's own doing.
+const MAX_PODS_LOST: u32 = 10;
+
 impl Engine<'_> {
     pub(super) fn take_results(&mut self, project: &ProjectSpec) {
         for active in self.status.progress.active.clone() {
@@ -32,9 +38,15 @@ impl Engine<'_> {
                 self.take_ending(project, &active, status);
             } else if let Some(fault) = self.silent_end(project, &active, status) {
                 self.out.cancel.push((active.name.clone(), fault.message.clone()));
-                self.take_ending(project, &active, &AgentRunStatus { fault: Some(fault), ..AgentRunStatus::default() });
+                let unpushed = Some(fault.kind != FaultKind::PodLost);
+                self.take_ending(
+                    project,
+                    &active,
+                    &AgentRunStatus { fault: Some(fault), unpushed, ..AgentRunStatus::default() },
+                );
             } else if let Some(text) = status.questions.get(active.answers.len()) {
                 self.ask(&active, text);
+                self.park_if_unanswered(&active);
             }
         }
     }
@@ -52,10 +64,9 @@ impl Engine<'_> {
     }
 
     fn take_ending(&mut self, project: &ProjectSpec, active: &ActiveRun, run: &AgentRunStatus) {
-        self.stop_runs(|run| run.name == active.name);
+        self.retire_runs(|run| run.name == active.name, false);
         if active.slot == Slot::DEV {
-            let is_kept_back = |fault: &Fault| matches!(fault.kind, FaultKind::PushRefused | FaultKind::Crashed);
-            self.status.progress.unpushed = run.fault.as_ref().is_some_and(is_kept_back);
+            self.status.progress.unpushed = run.unpushed.unwrap_or(self.status.progress.unpushed);
             if !run.repositories.is_empty() {
                 self.take_branches(&run.repositories);
             }
@@ -75,9 +86,22 @@ impl Engine<'_> {
         }
     }
 
+    /// A run that waits for an answer keeps the ticket's place, so it may not wait all night. The question stays open.
+    fn park_if_unanswered(&mut self, active: &ActiveRun) {
+        let Some(question) =
+            self.status.progress.questions.iter().find(|question| question.run == active.name).cloned()
+        else {
+            return;
+        };
+        if self.has_elapsed(question.at, LONGEST_LIVE_QUESTION) {
+            self.stop_runs(|run| run.name == active.name);
+            self.status.progress.questions.extend(active.stage.as_ref().map(|_| question));
+        }
+    }
+
     fn ask(&mut self, active: &ActiveRun, text: &str) {
         if self.status.progress.questions.iter().all(|question| question.run != active.name) {
-            self.status.progress.questions.push(Question { run: active.name.clone(), text: text.into() });
+            self.status.progress.questions.push(Question { run: active.name.clone(), text: text.into(), at: self.now });
             let how = self.how_to("To answer", "answer TEXT");
             self.post(
                 PostKind::Notice,
@@ -173,15 +197,22 @@ impl Engine<'_> {
 
     fn take_fault(&mut self, project: &ProjectSpec, index: usize, active: &ActiveRun, fault: &Fault) {
         let stage = &self.stages.clone()[index];
-        let earlier = self.status.progress.setback.as_ref().filter(|setback| setback.fault.kind == fault.kind);
-        let count = earlier.map_or(1, |setback| setback.count + 1);
+        let before = self.status.progress.setback.as_ref();
+        // Runs side by side that meet one fault are one attempt.
+        let is_new_attempt = before.is_none_or(|setback| setback.over || setback.fault.kind != fault.kind);
+        let earlier = before.filter(|setback| setback.fault.kind == fault.kind).map_or(0, |setback| setback.count);
+        let count = earlier + u32::from(is_new_attempt);
+        let pods_lost = before.map_or(0, |setback| setback.pods_lost)
+            + u32::from(is_new_attempt && fault.kind == FaultKind::PodLost);
         let backoff = self.now + SignedDuration::from_secs(5 << (count - 1).min(6));
         let retry_at = match fault.kind {
             FaultKind::Crashed | FaultKind::NoReport | FaultKind::TimedOut => {
                 return self.take_crash(project, stage, active, fault);
             }
-            // Setup worked where the branch was written and fails twice on a clean copy of it, so the branch is at fault.
-            FaultKind::SetupFailed if count > 1 && self.plan().is_gate(index) && stage.on_fail.is_some() => {
+            // Setup worked where the branch was written and keeps failing on a clean copy of it, so the branch is at fault.
+            FaultKind::SetupFailed
+                if count >= SETUP_ATTEMPTS && self.plan().is_gate(index) && stage.on_fail.is_some() =>
+            {
                 self.status.progress.setback = None;
                 self.stop_runs(|run| run.stage == active.stage);
                 return self.fail_with(
@@ -196,6 +227,11 @@ impl Engine<'_> {
                 None
             }
             FaultKind::BudgetSpent => fault.until,
+            FaultKind::PodLost if is_new_attempt && pods_lost >= MAX_PODS_LOST => {
+                let fix = "Look for evictions with `kubectl events`, and raise the Project's resources if the run causes them.";
+                self.give_up("PodLost", &format!("The pod was lost {pods_lost} times in stage {}. {fix}", stage.name));
+                None
+            }
             FaultKind::PodLost if count == 1 => Some(self.now),
             _ => Some(fault.until.filter(|until| *until > self.now).unwrap_or(backoff)),
         };
@@ -206,7 +242,7 @@ impl Engine<'_> {
         self.out.discard.extend(idle.filter(|_| retry_at.is_some()).map(|setback| setback.run.clone()));
         let (run, settings) = (active.name.clone(), self.settings().unwrap_or_default());
         self.status.progress.setback =
-            Some(Setback { fault: fault.clone(), run, count, retry_at, settings, over: false });
+            Some(Setback { fault: fault.clone(), run, count, pods_lost, retry_at, settings, over: false });
     }
 
     fn take_crash(&mut self, project: &ProjectSpec, stage: &Stage, active: &ActiveRun, fault: &Fault) {

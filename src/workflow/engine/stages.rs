@@ -26,6 +26,7 @@ impl Engine<'_> {
     /// Goes as far as it can. `Ok` means that the ticket is finished.
     pub(super) fn advance(&mut self, project: &ProjectSpec) -> Step {
         self.hold_if_suspended()?;
+        self.hold_if_closed_halfway()?;
         self.prepare(project)?;
         self.start_hand_written(project);
         // Each failure either gives up or leaves a note for an agent, which ends the next walk.
@@ -140,6 +141,8 @@ impl Engine<'_> {
             );
             return Err(Standing::Person { on: "empty".into(), message });
         }
+        // Something may have been said since the last poll, and a finished ticket hears nothing.
+        self.fresh().ok_or_else(|| self.await_code_host("be read once more"))?;
         let progress = &self.status.progress;
         let mut lanes = progress.stages.values().flat_map(|record| &record.lanes);
         let reason =

@@ -14,6 +14,12 @@ use crate::{
 /// How long a container may take to pick its run up, pulling its image included.
 const PICK_UP: SignedDuration = SignedDuration::from_mins(15);
 
+/// After this many attempts, about an hour's worth, an outage shows as a stall. The attempts go on.
+const PATIENT_ATTEMPTS: u32 = 16;
+/// How long an app may go on failing to start before the commit is blamed. Its runner tries again meanwhile.
+const APP_GRACE: SignedDuration = SignedDuration::from_secs(20);
+const APP_SENT_BACK: &str = "the app does not start";
+
 impl Engine<'_> {
     pub(super) fn hold_if_suspended(&mut self) -> Step {
         let message = match &self.status.progress.suspended_by {
@@ -69,6 +75,9 @@ impl Engine<'_> {
             if let Some(problem) = &self.input.pod.trouble {
                 return Standing::Stalled(problem.clone());
             }
+            if let Some(why) = self.run_named(&pending.name).and_then(|run| run.status.as_ref()?.message.as_ref()) {
+                return Standing::Stalled(Problem::new("RunNotStarted", why));
+            }
             if self.has_elapsed(pending.since, PICK_UP) {
                 let logs = format!(
                     "kubectl -n {} logs {} -c {}",
@@ -95,24 +104,10 @@ impl Engine<'_> {
     /// Starts the lanes of an agent or command stage that have no report yet.
     pub(super) fn run_stage(&mut self, project: &ProjectSpec, index: usize) -> Result<Flow, Standing> {
         let stage = &self.stages.clone()[index];
-        if self.needs_preview(project, index) {
-            match self.current_preview() {
-                Some(PreviewStatus { state: PreviewState::Ready, .. }) => {}
-                Some(PreviewStatus { state: PreviewState::Failed, message, .. }) => {
-                    let text =
-                        format!("The app does not start on this commit. {}", message.as_deref().unwrap_or_default());
-                    self.fail_with(project, index, "preview", &text);
-                    return Ok(Flow::Failed);
-                }
-                _ => {
-                    self.input.pod.trouble.clone().map_or(Ok(()), |problem| Err(Standing::Stalled(problem)))?;
-                    let on = format!("preview/{}", self.status.revision());
-                    return Err(Standing::Brief {
-                        on,
-                        message: "Waiting for the app to start on the pushed commit.".into(),
-                    });
-                }
-            }
+        if self.needs_preview(project, index)
+            && let Flow::Failed = self.await_preview(project, index)?
+        {
+            return Ok(Flow::Failed);
         }
 
         let progress = &self.status.progress;
@@ -139,6 +134,37 @@ impl Engine<'_> {
         self.status.progress.comment_runs += u32::from(is_for_comments);
         let started: Vec<_> = slots.into_iter().map(|slot| self.start(stage, slot, notes.clone(), false)).collect();
         Err(self.describe_work(&started))
+    }
+
+    fn await_preview(&mut self, project: &ProjectSpec, index: usize) -> Result<Flow, Standing> {
+        let stage = &self.stages.clone()[index];
+        let wait =
+            |on: String| Standing::Brief { on, message: "Waiting for the app to start on the pushed commit.".into() };
+        let log = match self.current_preview() {
+            Some(PreviewStatus { state: PreviewState::Ready, .. }) => {
+                self.record(stage).detail.take_if(|detail| detail == APP_SENT_BACK);
+                return Ok(Flow::Passed);
+            }
+            Some(PreviewStatus { state: PreviewState::Failed, message, .. }) => message.clone().unwrap_or_default(),
+            _ => {
+                let starting = wait(format!("preview/{}", self.status.revision()));
+                return Err(self.input.pod.trouble.clone().map_or(starting, Standing::Stalled));
+            }
+        };
+        // A push clears this mark, so dev has looked and found nothing to change.
+        if self.record(stage).detail.as_deref() == Some(APP_SENT_BACK) {
+            let message =
+                format!("The app does not start, and dev changed nothing for it. Check the Project's preview. {log}");
+            return Err(Standing::Stalled(Problem::new("AppFailed", message)));
+        }
+        let on = format!("failing-preview/{}", self.status.revision());
+        let since = self.status.progress.wait.as_ref().filter(|wait| wait.on == on).map_or(self.now, |wait| wait.since);
+        if !self.has_elapsed(since, APP_GRACE) {
+            return Err(wait(on));
+        }
+        self.fail_with(project, index, "preview", &format!("The app does not start on this commit. {log}"));
+        self.record(stage).detail = Some(APP_SENT_BACK.into());
+        Ok(Flow::Failed)
     }
 
     fn needs_preview(&self, project: &ProjectSpec, index: usize) -> bool {
@@ -215,7 +241,7 @@ impl Engine<'_> {
             setback.over = true;
             return Ok(());
         }
-        let (fault, retry_at) = (setback.fault.clone(), setback.retry_at);
+        let (fault, retry_at, is_young) = (setback.fault.clone(), setback.retry_at, setback.count < PATIENT_ATTEMPTS);
         let next = match retry_at {
             Some(time) => {
                 self.wake_at(time);
@@ -227,7 +253,7 @@ impl Engine<'_> {
         };
         let message = format!("{} {next}", fault.message.trim());
         Err(match fault.kind {
-            FaultKind::RateLimited | FaultKind::ModelUnavailable | FaultKind::PodLost => {
+            FaultKind::RateLimited | FaultKind::ModelUnavailable | FaultKind::PodLost if is_young => {
                 Standing::Person { on: "setback".into(), message }
             }
             kind => Standing::Stalled(Problem::new(kind.to_string(), message)),

@@ -6,12 +6,11 @@ use strum::VariantArray;
 use super::Engine;
 use crate::{
     api::{Acknowledgement, Action, Note, NoteKind, Outcome, StageKind, Wait, text::cut},
-    workflow::{Comment, has_label},
+    workflow::{Comment, commands::PREFIX, has_label, parse_command},
 };
 
 /// How many comments are held at once, in the inbox and as guidance. It keeps a Ticket well within etcd's limit.
 const MAX_COMMENTS: usize = 30;
-const PREFIX: &str = "/ticketpod";
 
 /// A command and where it came from.
 struct Order<'a> {
@@ -43,22 +42,13 @@ impl Order<'_> {
     }
 }
 
-/// The command that a comment starts with and the text after it, or the word that is no command. `None` for a comment
-/// that does not start with one, so that quoting or mentioning a command gives none.
-pub(in crate::workflow) fn parse_command(comment: &str) -> Option<Result<(Action, &str), &str>> {
-    let split =
-        |text| str::split_once(text, char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim()));
-    let (prefix, rest) = split(comment.trim_start_matches('\u{feff}').trim());
-    let (word, text) = split(prefix.eq_ignore_ascii_case(PREFIX).then_some(rest)?);
-    Some(word.trim_end_matches([':', '.', ',', '!']).parse().map(|action| (action, text)).map_err(|_| word))
-}
-
 impl Engine<'_> {
     pub(super) fn take_commands(&mut self) {
-        let commands = &self.input.ticket.spec.commands;
-        let ids: Vec<_> = commands.iter().enumerate().map(|(index, command)| command.id(index)).collect();
-        self.status.commands.retain(|heard| !heard.id.starts_with("spec-") || ids.contains(&heard.id));
-        for (command, id) in commands.iter().zip(ids) {
+        let commands: Vec<_> = self.input.ticket.spec.commands_by_id().collect();
+        self.status
+            .commands
+            .retain(|heard| !heard.id.starts_with("spec-") || commands.iter().any(|(id, _)| *id == heard.id));
+        for (id, command) in commands {
             if self.status.commands.iter().all(|heard| heard.id != id) {
                 let (text, by) = (command.text.as_deref(), command.by.as_deref());
                 self.obey(&Order { id, action: command.action, text, by, commented: None });
@@ -104,10 +94,8 @@ impl Engine<'_> {
 
     /// A person's plain comment answers a question that was open when they wrote it.
     fn is_answer(&self, comment: &Comment) -> bool {
-        let wait = self.status.progress.wait.as_ref().filter(|wait| wait.on == "answer");
-        !comment.bot
-            && !self.status.progress.questions.is_empty()
-            && wait.is_some_and(|wait| comment.at.as_second() >= wait.since.as_second())
+        let mut open = self.status.progress.questions.iter();
+        !comment.bot && open.any(|question| comment.at.as_second() >= question.at.as_second())
     }
 
     fn obey_comment(&mut self, comment: &Comment, action: Action, text: &str) {

@@ -1,5 +1,6 @@
 //! The pure function under test: in a model of everything around it, by example and at random.
 
+mod endurance;
 mod queue;
 mod rules;
 mod simulation;

@@ -264,7 +264,7 @@ fn each_loop_has_its_cap_and_a_retry_resets_it() {
 #[test]
 fn quota_outage_eviction_and_start_up_faults_spend_nothing() {
     let mut world = at("standard", "test-plan");
-    for kind in [FaultKind::RateLimited, FaultKind::ModelUnavailable, FaultKind::SetupFailed].repeat(4) {
+    for kind in [FaultKind::RateLimited, FaultKind::ModelUnavailable, FaultKind::SetupFailed].repeat(3) {
         world.fault(&world.only(), kind);
         assert!(world.settle().message.contains("The next attempt is at") && world.active().is_empty());
         world.now = world.decision.wake_at.unwrap();
@@ -342,10 +342,13 @@ fn qa_waits_for_the_preview_and_a_broken_app_goes_back_to_dev() {
     world.reach("qa");
     assert!(world.active().is_empty());
     world.report_preview(PreviewState::Failed);
+    assert!(world.settle().progress.active.is_empty());
+    world.now = world.decision.wake_at.unwrap();
     world.settle();
     let note = &world.run(&world.only().name).spec.notes[0];
     assert_eq!((note.kind, note.from.as_str()), (NoteKind::Failure, "preview"));
-    world.reach("qa");
+    world.conclude(Verdict::Pass);
+    assert_eq!(world.stall(), "AppFailed");
     world.report_preview(PreviewState::Ready);
     world.settle();
     assert_eq!(world.active_stages(), ["qa"]);

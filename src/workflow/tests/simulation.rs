@@ -194,7 +194,10 @@ impl Simulation {
             }
             (46, _) => world.issue.closed |= rng.u8(..4) == 0,
             (47, _) => world.issue.brief.description.push('!'),
-            (48, _) => world.report_preview(PreviewState::Failed),
+            (48, _) => {
+                world.report_preview(PreviewState::Failed);
+                world.wait(SignedDuration::from_secs(30));
+            }
             (49..=50, _) => world.place = if rng.bool() { Ok(()) } else { Err("No place.".into()) },
             (51..=59, _) => {
                 let action = *rng.choice(Action::VARIANTS).unwrap();
@@ -270,6 +273,8 @@ impl Simulation {
             let asked = Action::VARIANTS.iter().find(|action| message.contains(&format!("`ticketpod {action} task")));
             if let Some(action) = asked {
                 self.world.command(*action, Some("As asked."));
+            } else if message.contains("Reopen the issue") {
+                self.world.issue.closed = false;
             } else if message.contains("request for changes") {
                 self.world
                     .remotes

@@ -1,15 +1,11 @@
 //! People in the loop.
 
 use jiff::SignedDuration;
-use proptest::prelude::*;
 use serde_json::json;
 use strum::VariantArray;
 
 use super::world::{World, project, with_stages};
-use crate::{
-    api::{Action, Phase, Verdict},
-    workflow::engine::parse_command,
-};
+use crate::api::{Action, Phase, Verdict};
 
 fn awaiting_approval() -> World {
     let mut world = World::new(project(json!({"workflow": {"preset": "plan-first"}})));
@@ -156,20 +152,4 @@ fn a_bot_gives_no_commands_and_a_misspelled_one_is_answered() {
     world.comment("/ticketpod aprove");
     assert!(world.settle().commands.is_empty());
     assert!(world.has_posted("There is no command \"aprove\""));
-}
-
-proptest! {
-    #![proptest_config(crate::api::seeded())]
-
-    #[test]
-    fn a_command_is_read_however_it_is_typed(lead in "\u{feff}?[ \r\n]{0,3}", gap in "[ \t\r\n]{1,3}", text in r"[a-z]\PC{0,20}[a-z]") {
-        let comment = format!("{lead}/TicketPod{gap}Redirect:{gap}{text}\r\n");
-        prop_assert_eq!(parse_command(&comment), Some(Ok((Action::Redirect, text.as_str()))));
-    }
-
-    #[test]
-    fn a_command_that_is_quoted_or_mentioned_is_none(before in r"[>`a-z]\PC{0,10}\n?") {
-        let comment = format!("{before}/ticketpod cancel");
-        prop_assert_eq!(parse_command(&comment), None);
-    }
 }

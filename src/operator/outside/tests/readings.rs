@@ -98,7 +98,7 @@ async fn checks_are_read_from_every_page_and_deployments_after_the_merge() {
     set(head.as_str(), "unit", "success").await;
     driver.reading(|read| read.pulls[0].checks == Checks::Pending(vec!["slow".into()])).await;
     set(head.as_str(), "slow", "success").await;
-    driver.reading(|read| matches!(&read.pulls[0].checks, Checks::Passed(names) if names.len() == 54)).await;
+    driver.reading(|read| matches!(&read.pulls[0].checks, Checks::Passed(names) if names.len() == 37)).await;
 
     world.api("writer", "POST pulls/1/merge", json!({"Do": "merge"})).await;
     assert!(driver.reading(|read| read.pulls[0].status.merge_commit.is_some()).await.deployed.is_empty());

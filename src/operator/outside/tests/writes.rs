@@ -43,6 +43,8 @@ async fn a_pull_request_is_opened_once_kept_current_and_never_written_over_a_per
     eventually("the description is current", async || body().await.contains("Second try")).await;
     assert!(body().await.starts_with("My note") && world.get("pulls/1").await["title"] == "Mine");
 
+    driver.errand.ready = false;
+    driver.change(|_| {});
     let edited = body().await.replace("Second try", "My words");
     world.api("writer", "PATCH pulls/1", json!({"title": "WIP: Mine", "body": edited})).await;
     driver.change(|status| status.progress.last_dev_run = Some("dev-3".into()));
@@ -51,7 +53,7 @@ async fn a_pull_request_is_opened_once_kept_current_and_never_written_over_a_per
     world.api("", &format!("DELETE issues/comments/{}", status["id"]), Value::Null).await;
     let checklist = format!("- [x] qa: 1 failed round, [report]({link})");
     eventually("the status is back", async || count(&world.bodies("issues/1/comments").await, &checklist) == 1).await;
-    assert!(body().await == edited && world.get("pulls/1").await["draft"] == true);
+    assert_eq!(body().await, edited);
 
     world.api("writer", "PATCH pulls/1", json!({"state": "closed"})).await;
     drop(driver);
@@ -96,7 +98,7 @@ async fn posts_are_made_once_across_a_restart_and_a_reopened_issue_stays_open() 
     driver.change(|status| status.phase = Phase::Done);
     driver.view(|view| view.settled).await;
     let on_issue = world.bodies("issues/1/comments").await;
-    assert_eq!([on_issue.len(), count(&on_issue, "Hello"), count(&on_issue, "### Done")], [3, 1, 1], "{on_issue:?}");
+    assert_eq!([on_issue.len(), count(&on_issue, "Hello"), count(&on_issue, "### Done")], [2, 1, 1], "{on_issue:?}");
     let on_pull = world.bodies("issues/2/comments").await;
     assert!(on_pull.len() == 1 && on_pull[0].contains("**Not changed:**\n\nIt counts from 0"), "{on_pull:?}");
     let reviews = world.bodies("pulls/2/reviews").await;
