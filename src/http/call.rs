@@ -235,7 +235,9 @@ impl Call<'_> {
             if let Some(body) = &self.body {
                 request = request.json(body);
             }
-            let response = request.send().await.map_err(Error::unreachable)?;
+            // Gitea stops halfway through a write whose caller hangs up, so a request outlives a caller that is dropped.
+            let sent = tokio::spawn(request.timeout(self.deadline).send()).await;
+            let response = sent.map_err(|error| Error::Unreachable(error.to_string()))?.map_err(Error::unreachable)?;
             let moved = matches!(response.status().as_u16(), 301 | 307 | 308)
                 || (response.status().is_redirection() && self.method == Method::GET);
             match text(response.headers(), "location") {

@@ -82,8 +82,10 @@ impl<'a> Engine<'a> {
             self.skip(stage);
             return Ok(Flow::Passed);
         }
-        self.record(stage).passed = None;
-        match verdict(project, &self.pulls()?) {
+        let verdict = verdict(project, &self.pulls()?);
+        let record = self.record(stage);
+        (record.passed, record.skipped) = (None, false);
+        match verdict {
             Verdict::Passed(names) => {
                 self.pass(index);
                 self.record(stage).detail = Some(cut(&names, 1000).into());

@@ -306,3 +306,7 @@ impl<'a> Engine<'a> {
 fn time_to_live(project: Option<&ProjectSpec>) -> SignedDuration {
     Period::or(project.and_then(|project| project.ttl_after_finished.as_ref()), SignedDuration::from_hours(30 * 24))
 }
+
+fn times(count: u32) -> String {
+    if count == 1 { "once".into() } else { format!("{count} times") }
+}

@@ -2,11 +2,11 @@
 
 use jiff::SignedDuration;
 
-use super::Engine;
+use super::{Engine, times};
 use crate::{
     api::{
-        ActiveRun, AgentRunStatus, Fault, FaultKind, LaneRecord, Note, NoteKind, PostKind, ProjectSpec, Question,
-        RunPhase, RunResult, Setback, Slot, Stage, Verdict, names, text::cut,
+        ActiveRun, AgentRun, AgentRunStatus, Fault, FaultKind, LaneRecord, Note, NoteKind, PostKind, ProjectSpec,
+        Question, RunPhase, RunResult, Setback, Slot, Stage, Verdict, names, text::cut,
     },
     workflow::lanes,
 };
@@ -19,6 +19,7 @@ const LONGEST_LIVE_QUESTION: SignedDuration = SignedDuration::from_mins(30);
 const SETUP_ATTEMPTS: u32 = 4;
 /// Evictions do happen, but this many with no report between them are likely the run's own doing.
 const MAX_PODS_LOST: u32 = 10;
+const MAX_FRESH_STARTS: u32 = 8;
 
 impl Engine<'_> {
     pub(super) fn take_results(&mut self, project: &ProjectSpec) {
@@ -116,7 +117,9 @@ impl Engine<'_> {
         self.record(stage).crashes = 0;
         // A run beside this one may have just met a fault, which this report says nothing about.
         self.status.progress.setback.take_if(|setback| setback.over);
-        let is_blocking = result.gravest.is_some_and(|severity| severity.blocks(project.blocking_severity()));
+        // What a planner or dev finds wrong is the work to be done, and no verdict on anything.
+        let judges = stage.on_fail.is_some() || self.plan().is_gate(index) || self.plan().is_after_merge(index);
+        let is_blocking = judges && result.gravest.is_some_and(|severity| severity.blocks(project.blocking_severity()));
         let passed = result.verdict == Verdict::Pass && !is_blocking && result.unmet == 0;
         if result.verdict == Verdict::Blocked {
             return self.give_up("Blocked", &format!("Stage {} is blocked: {}", stage.name, result.summary));
@@ -232,17 +235,30 @@ impl Engine<'_> {
                 self.give_up("PodLost", &format!("The pod was lost {pods_lost} times in stage {}. {fix}", stage.name));
                 None
             }
+            // Only dev resumes its conversation. Any other run pays for the same start each time.
+            FaultKind::RateLimited | FaultKind::ModelUnavailable
+                if count >= MAX_FRESH_STARTS && active.slot != Slot::DEV && self.has_spent(&active.name) =>
+            {
+                let why = format!(
+                    "Stage {} was cut off {count} times in a row and starts afresh each time: {}",
+                    stage.name, fault.message
+                );
+                self.give_up(&fault.kind.to_string(), &why);
+                None
+            }
             FaultKind::PodLost if count == 1 => Some(self.now),
             _ => Some(fault.until.filter(|until| *until > self.now).unwrap_or(backoff)),
         };
         let replaced = self.status.progress.setback.as_ref().filter(|_| count > 1 && fault.kind != FaultKind::PodLost);
-        let idle = replaced.filter(|setback| {
-            self.run_named(&setback.run).is_some_and(|run| run.usage().is_none_or(|usage| usage.tokens() == 0))
-        });
+        let idle = replaced.filter(|setback| !self.has_spent(&setback.run));
         self.out.discard.extend(idle.filter(|_| retry_at.is_some()).map(|setback| setback.run.clone()));
         let (run, settings) = (active.name.clone(), self.settings().unwrap_or_default());
         self.status.progress.setback =
             Some(Setback { fault: fault.clone(), run, count, pods_lost, retry_at, settings, over: false });
+    }
+
+    fn has_spent(&self, run: &str) -> bool {
+        self.run_named(run).and_then(AgentRun::usage).is_some_and(|usage| usage.tokens() > 0)
     }
 
     fn take_crash(&mut self, project: &ProjectSpec, stage: &Stage, active: &ActiveRun, fault: &Fault) {
@@ -255,18 +271,14 @@ impl Engine<'_> {
         }
         let (role, stage) = (active.slot.role, &stage.name);
         if fault.kind == FaultKind::Crashed && self.input.pod.out_of_memory.contains(&active.slot) {
-            // The runner pushed what there was when it restarted, and a higher limit takes a new pod.
-            self.status.progress.unpushed &= active.slot != Slot::DEV;
             let fix = format!("Raise the Project's roles.{role}.resources.limits.memory.");
             self.give_up(
                 "OOMKilled",
-                &format!("Stage {stage} ran out of memory {crashes} times in a row (OOMKilled). {fix}"),
+                &format!("Stage {stage} ran out of memory {} (OOMKilled). {fix}", times(crashes)),
             );
         } else {
-            let why = format!(
-                "Stage {stage} ended with no result {crashes} times in a row. The last time: {}",
-                fault.message
-            );
+            let why =
+                format!("Stage {stage} ended with no result {}. The last time: {}", times(crashes), fault.message);
             self.give_up(&fault.kind.to_string(), &why);
         }
     }

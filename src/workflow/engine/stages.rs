@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Engine, Standing, Step};
+use super::{Engine, Standing, Step, times};
 use crate::{
     api::{
         ApprovalStage, DeploymentStage, Note, NoteKind, Outcome, Period, PostKind, Problem, ProjectSpec, Publish,
@@ -57,7 +57,7 @@ impl Engine<'_> {
                 self.skip(stage);
                 continue;
             }
-            if self.record(stage).skipped {
+            if self.record(stage).skipped && !matches!(stage.kind, StageKind::Checks(_)) {
                 self.void(|other, _| other == index);
             }
             if !plan.is_before_code(index) && !stage.writes() && !self.is_all_merged() {
@@ -215,7 +215,7 @@ impl Engine<'_> {
         } else if rounds >= stage.max_rounds.unwrap_or(DEFAULT_MAX_ROUNDS) {
             self.give_up(
                 "MaxRounds",
-                &format!("Stage {} failed {rounds} times, which is its maxRounds. The last time: {why}", stage.name),
+                &format!("Stage {} failed {}, which is its maxRounds. The last time: {why}", stage.name, times(rounds)),
             );
         } else if is_gate
             && self.status.progress.rounds_without_commit >= project.limits.max_rounds_without_commit.unwrap_or(3)

@@ -2,7 +2,7 @@
 - {name: investigate, agent: {role: review, skill: investigate, using: [cheap]}}
 - {name: check-analysis, agent: {role: review, skill: check-analysis}, reads: [investigate], onFail: investigate, maxRounds: 3}
 - {name: implement, agent: {role: dev, skill: implement}}
-- {name: verify, agent: {role: qa, skill: verify}, reads: [investigate], onFail: implement}
+- {name: verify, agent: {role: review, skill: verify}, reads: [investigate], onFail: implement}
 - {name: review, agent: {role: review, skill: review, using: [strong]}, onFail: implement, maxRounds: 10}
 - {name: pull-request, pullRequest: {draft: false}}
 - {name: ci, checks: {}, onFail: implement, maxRounds: 10}

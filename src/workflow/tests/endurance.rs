@@ -95,6 +95,24 @@ fn a_pod_that_is_lost_again_and_again_and_a_long_outage_both_stall() {
 }
 
 #[test]
+fn a_review_that_is_cut_off_after_spending_is_not_started_for_ever() {
+    let mut world = at("standard", "review");
+    for _ in 0..8 {
+        world.spend(&world.only());
+        meet(&mut world, FaultKind::RateLimited);
+    }
+    assert_eq!(world.stall(), "RateLimited");
+    assert!(world.has_posted("starts afresh each time"));
+}
+
+#[test]
+fn what_a_planner_finds_wrong_blocks_nothing() {
+    let mut world = at("autopilot", "investigate");
+    world.report(&world.only(), Verdict::Pass).gravest = Some(crate::api::Severity::P0);
+    assert_eq!(world.settle().stage.as_deref(), Some("check-analysis"));
+}
+
+#[test]
 fn an_agent_that_waits_for_an_answer_holds_its_place_for_half_an_hour() {
     let mut world = at("standard", "implement");
     world.begin(&world.only());

@@ -292,6 +292,10 @@ impl World {
         self.run_status(&run.name).questions.push(question.into());
     }
 
+    pub fn spend(&mut self, run: &ActiveRun) {
+        self.run_status(&run.name).usage.get_or_insert_default().input_tokens += 100;
+    }
+
     pub fn fault(&mut self, run: &ActiveRun, kind: FaultKind) {
         self.end(run, RunPhase::Failed).fault = Some(Fault::new(kind, format!("{kind} happened.")));
     }

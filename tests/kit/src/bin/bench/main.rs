@@ -45,7 +45,7 @@ async fn main() {
     for (size, files) in [("3 files", sample_app()), ("10,000 files", large_repository())] {
         let world = World::exclusive(&[("app", files)]).await;
         let image = agent_image(&world).await;
-        tickets::prepare(&world, &image).await;
+        tickets::prepare(&world).await;
         let (mut ours, mut baseline) = (Vec::new(), Vec::new());
         // In turns, so that whatever else loads the machine weighs on both.
         for number in 1..=SAMPLES {

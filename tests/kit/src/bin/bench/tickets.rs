@@ -7,14 +7,15 @@ use ticketpod_kit::World;
 
 use crate::{STAGES, Sample, Span, WORK};
 
-pub async fn prepare(world: &World, image: &str) {
+pub async fn prepare(world: &World) {
     let script = format!("{WORK}\nticketpod report pass --summary \"$clocks\"");
     let stage = |(name, role)| json!({"name": name, "agent": {"role": role, "instructions": "Read the clock."}});
     let stages: Vec<_> = STAGES.into_iter().zip(["dev", "review", "qa"]).map(stage).collect();
     let project = json!({
         "agents": {"default": {"command": ["sh", "-ec", script]}},
         "workflow": {"stages": stages},
-        "roles": {"qa": {"image": image, "browser": false}},
+        // This gives qa the agent image, as in the baseline.
+        "roles": {"qa": {"browser": false}},
     });
     world.project(project).await;
     world.kubectl(&["wait", "projects", World::PROJECT, "--for=condition=Ready", "--timeout=2m"]).await.succeeded();
