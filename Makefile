@@ -40,11 +40,14 @@ test: ## Run every test, or those whose names contain TEST
 crds: ## Generate crds/ from the Rust types
 	cargo run -- crds crds
 
-lint: ## Check the Rust code, the chart and the scripts
+lint: ## Check the Rust code, the chart, the scripts and the JavaScript
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	$(CLUSTER) tool helm lint --strict charts/ticketpod --values charts/ticketpod/ci/full-values.yaml
 	$(CLUSTER) tool shellcheck --external-sources --check-sourced scripts/cluster images/install-agents.sh .ci/run
+	npm ci --prefix .ci/js --silent
+	.ci/js/node_modules/.bin/eslint --config .ci/js/eslint.config.mjs src examples tests
+	.ci/js/node_modules/.bin/tsc --project .ci/js
 
 images: override PROFILE = release
 images: ## Build the images with Docker and push them to REGISTRY

@@ -10,6 +10,7 @@ export const products = [
 
 export const categories = [...new Set(products.map((product) => product.category))];
 
+/** @param {number} cents */
 export function price(cents) {
   return (cents / 100).toLocaleString("en-US", { style: "currency", currency: "USD" });
 }

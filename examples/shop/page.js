@@ -1,5 +1,6 @@
 import { categories, price, products } from "./catalog.js";
 
+/** @param {(typeof products)[number]} product */
 function card(product) {
   return `
     <li class="card" style="--hue: ${product.hue}">
@@ -9,10 +10,14 @@ function card(product) {
     </li>`;
 }
 
-// The storefront, with one category or, for anything that is not one, all of them.
+/**
+ * The storefront, with one category or, for anything that is not one, all of them.
+ * @param {string | null} wanted
+ */
 export function page(wanted) {
   const chosen = categories.find((category) => category === wanted);
   const shown = products.filter((product) => !chosen || product.category === chosen);
+  /** @type {(href: string, text: string, current: boolean) => string} */
   const link = (href, text, current) => `<a href="${href}" aria-current="${current}">${text}</a>`;
   const links = categories.map((category) => link(`/?category=${category}`, category, category === chosen));
   return `<!doctype html>

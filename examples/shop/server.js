@@ -1,3 +1,4 @@
 import { app } from "./app.js";
 
-app.listen(process.env.PORT ?? 3000, () => console.log(`The shop is on port ${app.address().port}`));
+const port = process.env.PORT ?? 3000;
+app.listen(port, () => console.log(`The shop is on port ${port}`));

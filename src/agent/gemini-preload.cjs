@@ -4,9 +4,16 @@
 const fs = require("node:fs");
 const own = `${process.env.HOME}/.gemini/`;
 
+/**
+ * @param {Record<string, any>} object
+ * @param {string} probe
+ * @param {RegExp} pattern
+ */
 function hide(object, probe, pattern) {
   const real = object[probe];
-  object[probe] = (path, ...rest) => real(pattern.test(path) && !`${path}`.startsWith(own) ? "" : path, ...rest);
+  /** @type {(path: string, ...rest: unknown[]) => unknown} */
+  const hiding = (path, ...rest) => real(pattern.test(path) && !`${path}`.startsWith(own) ? "" : path, ...rest);
+  object[probe] = hiding;
 }
 
 hide(fs, "existsSync", /\/\.gemini\/\.env$/);
