@@ -28,7 +28,6 @@ impl Driver for Claude {
         launch.write(".claude/CLAUDE.md", &launch.order.instructions)?;
         launch.write(".claude/settings.json", json!({"hooks": hooks::install(launch, &skills)?}).to_string())?;
         let servers = launch.write(".ticketpod/mcp.json", mcp_config(launch))?;
-        let tool_timeout = (TOOL_TIMEOUT_SECONDS * 1000).to_string();
         let flags =
             ["-p", "--verbose", "--forward-subagent-text", "--dangerously-skip-permissions", "--strict-mcp-config"];
         Ok(Invocation::new("claude", &flags)
@@ -46,8 +45,8 @@ impl Driver for Claude {
                 ("DISABLE_AUTOUPDATER", "1"),
                 // Tools that load on demand need a feature that only Anthropic's own API has.
                 ("ENABLE_TOOL_SEARCH", "false"),
-                ("BASH_DEFAULT_TIMEOUT_MS", &tool_timeout),
-                ("BASH_MAX_TIMEOUT_MS", &tool_timeout),
+                ("BASH_DEFAULT_TIMEOUT_MS", &(launch.shell_timeout_seconds() * 1000).to_string()),
+                ("BASH_MAX_TIMEOUT_MS", &(TOOL_TIMEOUT_SECONDS * 1000).to_string()),
                 ("MCP_TIMEOUT", &(MCP_START_SECONDS * 1000).to_string()),
             ]))
     }

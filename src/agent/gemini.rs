@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    Driver, Invocation, Launch, TOOL_TIMEOUT_SECONDS,
+    Driver, Invocation, Launch,
     stream::{self, text},
 };
 use crate::protocol::Event;
@@ -35,7 +35,7 @@ impl Driver for Gemini {
             "context": {"includeDirectories": folders},
             "hooksConfig": {"enabled": false},
             "skills": {"enabled": false},
-            "tools": {"shell": {"inactivityTimeout": TOOL_TIMEOUT_SECONDS}},
+            "tools": {"shell": {"inactivityTimeout": launch.shell_timeout_seconds()}},
             "mcpServers": launch.mcp_table(
                 |program, args, env| json!({"command": program, "args": args, "env": env}),
                 |url, headers| json!({"httpUrl": url, "headers": headers}),

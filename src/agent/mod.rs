@@ -21,7 +21,7 @@ use crate::{
     protocol::{AgentOrder, Event},
 };
 
-/// A tool may wait on a long build or on a person. The run's own timeouts end one that hangs.
+/// The most that a tool may be given, to wait on a long build or on a person. The run's own timeouts end one that hangs.
 const TOOL_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
 /// Long enough for an MCP server that is downloaded as it starts.
 const MCP_START_SECONDS: u64 = 120;
@@ -40,6 +40,7 @@ pub struct Launch<'a> {
     pub mcp_servers: &'a [Mcp],
     /// The conversation to go on with.
     pub resume: Option<&'a str>,
+    pub idle_timeout_seconds: u64,
 }
 
 pub struct Mcp {
@@ -109,6 +110,11 @@ impl Invocation {
 }
 
 impl Launch<'_> {
+    /// For a shell command with no timeout of its own. It ends well before the run would, so that the model learns of it.
+    fn shell_timeout_seconds(&self) -> u64 {
+        (self.idle_timeout_seconds / 2).clamp(1, 600)
+    }
+
     /// The MCP servers by name, in a CLI's own form. `stdio` is given the program, its arguments and its variables;
     /// `http`, the address and the headers.
     fn mcp_table(&self, stdio: fn(&str, &[String], Value) -> Value, http: fn(&str, Value) -> Value) -> Value {

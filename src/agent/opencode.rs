@@ -77,7 +77,7 @@ impl Driver for OpenCode {
                 ("OPENCODE_DISABLE_AUTOUPDATE", "1"),
                 ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
                 ("OPENCODE_DISABLE_LSP_DOWNLOAD", "1"),
-                ("OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS", &(TOOL_TIMEOUT_SECONDS * 1000).to_string()),
+                ("OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS", &(launch.shell_timeout_seconds() * 1000).to_string()),
             ]))
     }
 

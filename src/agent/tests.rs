@@ -26,6 +26,7 @@ fn order(cli: Cli) -> AgentOrder {
         protocol: None,
         prompt: String::new(),
         follow_up: None,
+        basis: String::new(),
         expectations: Expectations::default(),
         instructions: "Use tabs.".into(),
         skills: Vec::new(),
@@ -40,7 +41,16 @@ fn order(cli: Cli) -> AgentOrder {
 fn prepare(order: &AgentOrder, home: &TempDir) -> std::io::Result<Invocation> {
     let (home, worktree, model_url) = (home.path(), &home.path().join("repos/shop"), "http://127.0.0.1:9/model/r");
     assert!(std::process::Command::new("git").args(["init", "--quiet"]).arg(worktree).status()?.success());
-    driver(order.cli).prepare(&Launch { order, home, worktree, model_url, key: "k", mcp_servers: &[], resume: None })
+    driver(order.cli).prepare(&Launch {
+        order,
+        home,
+        worktree,
+        model_url,
+        key: "k",
+        mcp_servers: &[],
+        resume: None,
+        idle_timeout_seconds: 300,
+    })
 }
 
 fn read(home: &TempDir, path: &str) -> String {
@@ -239,4 +249,15 @@ fn a_command_gets_model_variables_only_for_its_protocol() {
     let env = prepare(&order, &home).unwrap().env;
     let values = ["OPENAI_BASE_URL", "OPENAI_API_KEY", "TICKETPOD_MODEL"].map(|name| env[name].as_str());
     assert_eq!(values, ["http://127.0.0.1:9/model/r/v1", "k", "m"]);
+}
+
+#[test]
+fn a_shell_command_times_out_before_the_run_does() {
+    let home = TempDir::new().unwrap();
+    let env = |cli| prepare(&order(cli), &home).unwrap().env;
+    assert_eq!(env(Cli::Claude)["BASH_DEFAULT_TIMEOUT_MS"], "150000");
+    assert_eq!(env(Cli::Claude)["BASH_MAX_TIMEOUT_MS"], "86400000");
+    assert_eq!(env(Cli::Opencode)["OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS"], "150000");
+    env(Cli::Gemini);
+    assert!(read(&home, ".gemini/settings.json").contains(r#""inactivityTimeout":150"#));
 }

@@ -45,7 +45,7 @@ pub struct ReportArguments {
     /// pass, fail or blocked
     #[arg(value_parser = |word: &str| word.parse::<Verdict>().map_err(|_| "write pass, fail or blocked"))]
     verdict: Verdict,
-    /// What you did or found
+    /// What you did or found, or - for stdin
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     summary: String,
     /// A list of {severity: P0 to P3, message, file, line, repository}
@@ -91,22 +91,34 @@ impl ReportArguments {
     fn request(&self) -> anyhow::Result<Request> {
         let files = [&self.findings, &self.output, &self.criteria, &self.responses, &self.plan, &self.cases];
         let from_stdin = files.into_iter().flatten().filter(|path| path.as_os_str() == STDIN).count();
-        ensure!(from_stdin <= 1, "only one file can be stdin: write the others under $TICKETPOD_SCRATCH");
+        let reads_summary = self.summary == STDIN;
+        ensure!(
+            from_stdin + usize::from(reads_summary) <= 1,
+            "only the summary or one file can be stdin: write the others under $TICKETPOD_SCRATCH"
+        );
+        let summary = if reads_summary {
+            read(Path::new(STDIN)).context("--summary")?.trim().into()
+        } else {
+            self.summary.clone()
+        };
+        let rated = |fields: &Fields| Ok((lists::finding(fields)?, lists::severity(fields).is_some()));
+        let findings = list("--findings", self.findings.as_deref(), rated)?;
+        let unrated = (1..).zip(&findings).filter(|(_, (_, is_rated))| !is_rated).map(|(number, _)| number).collect();
         let output = self.output.as_deref().map(read).transpose().context("--output")?;
         let report = Report {
             output: output.filter(|text| !text.trim().is_empty()),
-            findings: list("--findings", self.findings.as_deref(), lists::finding)?,
+            findings: findings.into_iter().map(|(finding, _)| finding).collect(),
             criteria: list("--criteria", self.criteria.as_deref(), lists::evidence)?,
             responses: list("--responses", self.responses.as_deref(), lists::response)?,
             plan: list("--plan", self.plan.as_deref(), lists::case)?,
             cases: list("--cases", self.cases.as_deref(), lists::evidence)?,
-            ..Report::new(self.verdict, &self.summary)
+            ..Report::new(self.verdict, summary)
         };
         let mut folders = vec![std::env::current_dir()?];
         for file in self.cases.iter().chain(&self.criteria) {
             folders.push(absolute(file)?.with_file_name(""));
         }
-        Ok(Request::Report { report: Box::new(report), folders })
+        Ok(Request::Report { report: Box::new(report), folders, unrated })
     }
 }
 

@@ -117,6 +117,9 @@ pub struct AgentOrder {
     pub prompt: String,
     /// For `dev`: what to say instead, when the conversation of its last run of this stage can be resumed.
     pub follow_up: Option<String>,
+    /// A digest of what the follow-up leaves out: the ticket and the inputs. A conversation goes on only while it holds.
+    #[serde(default)]
+    pub basis: String,
     pub expectations: Expectations,
     /// The Project's instruction files and the base branch's AGENTS.md or CLAUDE.md, joined.
     pub instructions: String,
@@ -128,7 +131,7 @@ pub struct AgentOrder {
     pub inputs: Vec<File>,
     /// One with a `url` is reached through the gateway, by its name.
     pub mcp_servers: Vec<McpServer>,
-    /// Offer a browser. One that the Project did not ask for by name is left out where the image has none.
+    /// Offer a browser. One that the run can do without is left out where the image has none.
     pub browser: Browser,
     /// Run before the agent, to leave the browser signed in.
     pub login_script: Option<String>,

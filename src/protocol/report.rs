@@ -81,6 +81,17 @@ pub struct Expectations {
     pub screenshots: bool,
     /// Findings and comments that dev answers.
     pub responses: Vec<Item>,
+    /// What a pass may not leave empty.
+    #[serde(default)]
+    pub required: Vec<Part>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Part {
+    Plan,
+    Cases,
+    Output,
 }
 
 impl Report {
@@ -128,7 +139,20 @@ impl Report {
         {
             return Err(format!("--cases: {} has no screenshot, and a pass needs one for every case", case.id));
         }
+        if let Some(lack) = expected.required.iter().find_map(|part| self.lack(*part)).filter(|_| complete) {
+            return Err(format!("a pass of this stage needs {lack}"));
+        }
         self.settle_responses(&expected.responses, complete)
+    }
+
+    fn lack(&self, part: Part) -> Option<&'static str> {
+        match part {
+            Part::Plan => self.plan.is_empty().then_some("a test plan: give its cases with --plan"),
+            Part::Cases => {
+                self.cases.is_empty().then_some("at least one case, with its screenshot: give it with --cases")
+            }
+            Part::Output => self.output.is_none().then_some("its document: give it with --output"),
+        }
     }
 
     fn settle_responses(&mut self, expected: &[Item], complete: bool) -> Result<(), String> {
@@ -233,6 +257,18 @@ mod tests {
         report.verdict = Verdict::Fail;
         report.settle(&expected, &[]).unwrap();
         assert_eq!(report.criteria[0].text, "text of AC1");
+    }
+
+    #[test]
+    fn only_a_pass_needs_the_parts_that_its_stage_requires() {
+        for (part, flag) in [(Part::Plan, "--plan"), (Part::Cases, "--cases"), (Part::Output, "--output")] {
+            let expected = Expectations { required: vec![part], ..Expectations::default() };
+            let bare = Report::new(Verdict::Pass, "fine");
+            assert!(bare.clone().settle(&expected, &[]).unwrap_err().contains(flag));
+            Report::new(Verdict::Blocked, "unclear").settle(&expected, &[]).unwrap();
+            let (plan, cases) = (items(&["T1"]), vec![evidence("T1", true, &[])]);
+            Report { plan, cases, output: Some("text".into()), ..bare }.settle(&expected, &[]).unwrap();
+        }
     }
 
     #[test]

@@ -29,7 +29,11 @@ fn programs(site: &Site) -> Result<(PathBuf, PathBuf), Fault> {
 pub fn server(site: &Site, order: &AgentOrder) -> Result<Option<Mcp>, Fault> {
     let (server, chromium) = match order.browser {
         Browser::No => return Ok(None),
-        Browser::Required => programs(site)?,
+        Browser::Required => programs(site).map_err(|mut fault| {
+            let role = site.runner.slot.role;
+            fault.message = format!("{}. For a product with no pages, set roles.{role}.browser: false", fault.message);
+            fault
+        })?,
         Browser::IfInstalled => match programs(site) {
             Ok(programs) => programs,
             Err(_) => return Ok(None),

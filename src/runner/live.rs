@@ -14,6 +14,8 @@ use crate::{
 /// How long a CLI has to take its last turn and exit.
 const AFTER_REPORT: Duration = Duration::from_secs(20);
 const AFTER_QUESTION: Duration = Duration::from_secs(5);
+/// How long an agent has to replace a report that it was warned about.
+const TO_CORRECT: Duration = Duration::from_mins(2);
 const TICK: Duration = Duration::from_millis(250);
 
 pub struct Live {
@@ -34,6 +36,10 @@ pub struct State {
     pub questions: Vec<(String, bool)>,
     /// How many commands wait for an answer now.
     pub waiting: usize,
+    /// What the model API said, if its last answer was a 4xx.
+    pub rejection: Option<String>,
+    /// Since when the model has been limited or away.
+    pub held_since: Option<Instant>,
 }
 
 impl Live {
@@ -51,6 +57,10 @@ impl Live {
         let mut state = self.state();
         state.stop_at = Some(Instant::now() + grace);
         state.ending = Some(ending);
+    }
+
+    pub fn await_correction(&self) {
+        self.state().stop_at = Some(Instant::now() + TO_CORRECT);
     }
 
     /// Ends the run at once. What the agent has concluded stands.

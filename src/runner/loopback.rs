@@ -9,17 +9,25 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError};
 use hyper::body::Incoming;
+use jiff::Timestamp;
+use serde_json::Value;
 use tokio::{net::TcpListener, time::Instant};
 
 use super::{
     Runner,
     gateway::{Pauses, Refusal},
+    live::Live,
     relay::{self, plain},
 };
-use crate::protocol::FAULT_HEADER;
+use crate::{
+    api::{Fault, FaultKind, text::cut},
+    protocol::FAULT_HEADER,
+};
 
 /// How long a request waits for a gateway that is away.
 const HOLD: Duration = Duration::from_mins(5);
+/// How long a run waits for a model that is limited or away, since ending it throws a reviewer's work away.
+const MODEL_HOLD: Duration = Duration::from_mins(2);
 const LARGEST_MODEL_REQUEST: usize = 64 << 20;
 /// A larger body of another kind is streamed, and so is sent only once.
 const LARGEST_HELD: u64 = 1 << 20;
@@ -108,14 +116,70 @@ async fn git(runner: &Arc<Runner>, request: Request<Body>) -> anyhow::Result<Res
 
 async fn model(runner: &Arc<Runner>, run: &str, request: Request<Body>) -> anyhow::Result<Response<Body>> {
     runner.log.touch();
-    let response = relay::pass(request, |request| hold(runner, request)).await?;
-    let fault = response.headers().get(FAULT_HEADER).and_then(|value| BASE64_STANDARD.decode(value).ok());
-    if let Some(fault) = fault.and_then(|json| serde_json::from_slice(&json).ok())
-        && let Some(live) = runner.live.lock().as_ref().filter(|live| live.name == run)
-    {
+    let live = runner.live.lock().clone().filter(|live| live.name == run);
+    let Some(live) = live else { return relay::pass(request, |request| hold(runner, request)).await };
+    // CLIs manage without a count, and without the lists that they try to get.
+    let path = request.uri().path();
+    let infers = request.method() == Method::POST && !path.ends_with("count_tokens") && !path.ends_with("countTokens");
+    let mut response = relay::pass(request, |request| outwait(runner, &live, request)).await?;
+    if let Some(fault) = fault_in(response.headers()) {
         live.fail(fault);
+    } else if infers {
+        let mut rejection = None;
+        if response.status().is_client_error() {
+            let (head, body) = response.into_parts();
+            let body = to_bytes(body, 1 << 20).await?;
+            rejection = rejection_in(head.status, &body);
+            response = Response::from_parts(head, body.into());
+        }
+        let mut state = live.state();
+        (state.rejection, state.held_since) = (rejection, None);
     }
     Ok(as_life(runner, response))
+}
+
+/// Sends a model request again after a rate limit or an outage, as long as that may end soon.
+async fn outwait(runner: &Runner, live: &Live, request: Request<Body>) -> anyhow::Result<Response<Incoming>> {
+    let (mut head, body) = request.into_parts();
+    let body = to_bytes(body, LARGEST_MODEL_REQUEST).await?;
+    head.headers.remove(header::TRANSFER_ENCODING);
+    let mut pause = Duration::from_secs(1);
+    loop {
+        let response = hold(runner, Request::from_parts(head.clone(), body.clone().into())).await?;
+        let may_pass = |fault: &Fault| matches!(fault.kind, FaultKind::RateLimited | FaultKind::ModelUnavailable);
+        let Some(fault) = fault_in(response.headers()).filter(may_pass) else { return Ok(response) };
+        let left = fault.until.and_then(|until| Timestamp::now().duration_until(until).try_into().ok());
+        let again = Instant::now() + pause.max(left.unwrap_or_default());
+        // Kept with the run, since a CLI may give up on a request and send it anew.
+        let since = *live.state().held_since.get_or_insert_with(Instant::now);
+        if again > since + MODEL_HOLD {
+            return Ok(response);
+        }
+        runner.log.notice(format!("Waiting for the model: {}", fault.message));
+        while Instant::now() < again {
+            runner.log.touch();
+            tokio::time::sleep_until(again.min(Instant::now() + Duration::from_millis(250))).await;
+        }
+        pause = Duration::from_secs(15).min(pause * 2);
+    }
+}
+
+fn fault_in(headers: &http::HeaderMap) -> Option<Fault> {
+    serde_json::from_slice(&BASE64_STANDARD.decode(headers.get(FAULT_HEADER)?).ok()?).ok()
+}
+
+/// The status and the provider's words. A conversation that outgrew the model is the run's own failure: another try
+/// would spend as much again, so it must count as a crash.
+fn rejection_in(status: StatusCode, body: &[u8]) -> Option<String> {
+    const TOO_LONG: [&str; 4] =
+        ["context_length_exceeded", "maximum context length", "prompt is too long", "maximum number of tokens allowed"];
+    let text = String::from_utf8_lossy(body);
+    if status == StatusCode::PAYLOAD_TOO_LARGE || TOO_LONG.iter().any(|mark| text.contains(mark)) {
+        return None;
+    }
+    let json: Value = serde_json::from_slice(body).unwrap_or_default();
+    let words = json.get(0).unwrap_or(&json)["error"]["message"].as_str().unwrap_or(&text);
+    Some(format!("HTTP {}: {}", status.as_u16(), cut(words.trim(), 500)))
 }
 
 /// Counts each piece of the response as a sign of life.

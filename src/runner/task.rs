@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use nix::sys::signal::Signal;
+
 use super::{
     browser, disk_fault,
     live::Live,
@@ -36,9 +38,13 @@ pub async fn perform(site: &mut Site<'_>, live: &Live, order: &RunOrder, told: &
         Task::Agent(agent) => {
             site.set("TICKETPOD_AGENT", &agent.name);
             site.put_first_on_path(site.runner.places.agents.join(agent.cli.to_string()).join("bin"));
-            let conversation = format!("{}/{}/{}", order.stage, agent.name, agent.cli);
+            let conversation = format!("{}/{}/{}/{}", order.stage, agent.name, agent.cli, agent.basis);
             let mcp_servers = mcp_servers(site, live, agent)?;
-            Agent { site, live, order: agent, conversation, mcp_servers }.run(told).await.map(Ending::Fault)
+            let idle_timeout_seconds = order.idle_timeout_seconds;
+            Agent { site, live, order: agent, conversation, mcp_servers, idle_timeout_seconds }
+                .run(told)
+                .await
+                .map(Ending::Fault)
         }
     }
 }
@@ -76,6 +82,7 @@ struct Agent<'a> {
     /// The name under which dev's session is remembered.
     conversation: String,
     mcp_servers: Vec<Mcp>,
+    idle_timeout_seconds: u64,
 }
 
 impl Agent<'_> {
@@ -86,15 +93,20 @@ impl Agent<'_> {
             places::write_under(&runner.places.of_run("inputs"), file).map_err(disk_fault)?;
         }
         let session = runner.journal.read().sessions.get(&self.conversation).cloned();
-        if let (Some(session), Some(follow_up)) = (session, &self.order.follow_up) {
-            let (fault, acted) = self.start(Some(&session), &format!("{follow_up}{told}")).await?;
+        if let (Some(session), Some(follow_up)) = (&session, &self.order.follow_up) {
+            let (fault, acted) = self.start(Some(session), &format!("{follow_up}{told}")).await?;
             if acted || self.live.state().ending.is_some() {
                 return Ok(fault);
             }
             runner.log.notice("The conversation cannot be resumed, so the agent starts afresh");
             runner.journal.write(|memory| drop(memory.sessions.remove(&self.conversation)));
         }
-        Ok(self.start(None, &format!("{}{told}", self.order.prompt)).await?.0)
+        let (fault, acted) = self.start(None, &format!("{}{told}", self.order.prompt)).await?;
+        // The model API rejects a new conversation too, so the old one was not the cause.
+        if let Some(session) = session.filter(|_| !acted && fault.kind == FaultKind::Misconfigured) {
+            runner.journal.write(|memory| drop(memory.sessions.insert(self.conversation.clone(), session)));
+        }
+        Ok(fault)
     }
 
     /// Runs the CLI once. Also returns whether it did anything.
@@ -109,6 +121,7 @@ impl Agent<'_> {
             key: &runner.key,
             mcp_servers: &self.mcp_servers,
             resume,
+            idle_timeout_seconds: self.idle_timeout_seconds,
         };
         let invocation = driver.prepare(&launch).map_err(|error| {
             Fault::new(FaultKind::Misconfigured, format!("the agent {name} cannot be configured: {error}"))
@@ -128,7 +141,7 @@ impl Agent<'_> {
             for event in events {
                 runner.log.record(&event);
                 match event {
-                    Event::Session { id } if runner.is_dev() => {
+                    Event::Session { id } if self.order.follow_up.is_some() => {
                         runner.journal.write(|memory| drop(memory.sessions.insert(self.conversation.clone(), id)));
                     }
                     Event::Message { .. } => acted = true,
@@ -145,13 +158,31 @@ impl Agent<'_> {
             process::follow(&mut command, prompt, &runner.log, |line| take(driver.read(line)), |line| errors.add(line));
         let exit = exit.await.map_err(|error| site.cannot_start(&invocation.program, &error))?;
         take(driver.finish());
-        let fault = match exit {
-            Exit::Killed(_) => Fault::new(FaultKind::Crashed, format!("the agent {exit}.{}", errors.ending())),
-            Exit::Status(_) => Fault::new(
-                FaultKind::NoReport,
-                format!("the agent {exit} and did not call `ticketpod report`.{}", errors.ending()),
+        Ok((self.fault_of(exit, &errors.ending()), acted))
+    }
+
+    fn fault_of(&self, exit: Exit, last_words: &str) -> Fault {
+        let (role, name) = (self.site.runner.slot.role, &self.order.name);
+        let (kind, message) = match (exit, self.live.state().rejection.take()) {
+            // A wrapper whose child was killed exits with 137.
+            (Exit::Killed(Signal::SIGKILL) | Exit::Status(137), _) => (
+                FaultKind::Crashed,
+                format!(
+                    "the agent was killed, most likely at the container's memory limit. \
+                     Raise the Project's roles.{role}.resources.limits.memory.{last_words}"
+                ),
             ),
+            (Exit::Killed(_), _) => (FaultKind::Crashed, format!("the agent {exit}.{last_words}")),
+            (Exit::Status(_), Some(rejection)) => (
+                FaultKind::Misconfigured,
+                format!(
+                    "the model API answered {rejection}\nCheck the account's credit, and the model of the agent {name}."
+                ),
+            ),
+            (Exit::Status(_), None) => {
+                (FaultKind::NoReport, format!("the agent {exit} and did not call `ticketpod report`.{last_words}"))
+            }
         };
-        Ok((fault, acted))
+        Fault::new(kind, message)
     }
 }

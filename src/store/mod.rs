@@ -66,6 +66,8 @@ pub struct Record {
     pub environment: Option<String>,
     pub started_at: Timestamp,
     pub expectations: Expectations,
+    /// The severity from which a finding fails the run. Absent where none does.
+    pub threshold: Option<crate::api::Severity>,
 }
 
 pub struct Store {

@@ -6,7 +6,7 @@ use ticketpod_kit::{
     model::{Reply, Turn},
 };
 
-use crate::scripted::{PASS, cli, is_in, last_turn, mcp, model, page, page_address, shell, workflow};
+use crate::scripted::{PASS_QA, cli, is_in, last_turn, mcp, model, page, page_address, shell, workflow};
 
 const PASSWORD: &str = "only-for-members";
 /// Dev's first attempt has the bug. It mends that only when it is told what was seen.
@@ -119,7 +119,7 @@ async fn a_login_script_asks_a_person_for_a_second_factor_and_the_browser_starts
     let (world, mut project) = shop().await;
     let model = model(|turn| {
         let open = browser(turn, "navigate", json!({"url": "http://127.0.0.1:3000/cart"}));
-        vec![open, browser(turn, "snapshot", json!({})), shell(PASS)]
+        vec![open, browser(turn, "snapshot", json!({})), shell(format!("{PASS_QA} Done"))]
     })
     .await;
     project["agents"]["tester"] = cli("codex", "gpt-6.1-sol", &model);

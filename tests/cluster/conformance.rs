@@ -15,8 +15,12 @@ use ticketpod_kit::{
 
 use crate::scripted::{PASS, cli, done, fault, page, shell, workflow};
 
-/// Longer than the gateway waits by itself.
-const PAUSE_SECONDS: u64 = 7;
+/// Longer than the runner waits, so the run ends.
+const LONG_LIMIT_SECONDS: u64 = 3600;
+/// Longer than the gateway waits, so the runner holds the request.
+const SHORT_LIMIT_SECONDS: u64 = 7;
+/// Stops the CLI, which would otherwise time the command out. The runner is process 1.
+const HANG: &str = "p=$PPID; while [ $p -gt 1 ] && kill -STOP $p; do read -r a b c p rest </proc/$p/stat; done";
 
 #[tokio::test]
 async fn claude_code_conforms() {
@@ -60,7 +64,11 @@ async fn conform(name: &str, model_name: &str, key_field: &str, price: u64) {
 
     a_wrong_key_is_named(&ticket, &model).await;
     world.secret("vendor-key", json!({key_field: world.model_key})).await;
-    a_rate_limit_and_a_failed_gate_are_got_over(&ticket, &model).await;
+    a_long_rate_limit_pauses_the_ticket(&ticket).await;
+    // A changed Secret lifts the gateway's pause, and changed settings end the ticket's.
+    world.secret("vendor-key", json!({key_field: world.model_key, "renewed": "yes"})).await;
+    project(1201).await;
+    a_short_rate_limit_and_a_failed_gate_are_got_over(&ticket, &model).await;
     assert!(model.turns().iter().all(|turn| turn.model == model_name && turn.prompt.contains(&description)));
     // OpenAI has no other header for a key.
     assert!(model.turns().iter().all(|turn| turn.bearer == (key_field == "token" || model_name.starts_with("gpt"))));
@@ -80,10 +88,11 @@ async fn conform(name: &str, model_name: &str, key_field: &str, price: u64) {
 /// Each run that gets through takes the next step.
 fn script(key: String) -> impl Fn(&Turn) -> Reply {
     let steps = Mutex::new(VecDeque::from([
-        Reply::Status { code: 429, retry_after: Some(PAUSE_SECONDS) },
+        Reply::Status { code: 429, retry_after: Some(LONG_LIMIT_SECONDS) },
+        Reply::Status { code: 429, retry_after: Some(SHORT_LIMIT_SECONDS) },
         shell(format!("echo first | tee page.txt && {PASS}")),
         shell(format!("echo second >page.txt && {PASS}")),
-        shell("touch /tmp/held-hung; sleep 3601"),
+        shell(format!("{HANG}; touch /tmp/held-hung; sleep 3601")),
         shell("echo cancelled >page.txt; touch /tmp/held-cancelled; sleep 3602"),
     ]));
     move |turn| match turn {
@@ -100,19 +109,23 @@ async fn a_wrong_key_is_named(ticket: &TicketHandle<'_>, model: &ScriptedModel) 
     assert!(model.turns().len() <= ticket.runs().await.len(), "{} requests", model.turns().len());
 }
 
-async fn a_rate_limit_and_a_failed_gate_are_got_over(ticket: &TicketHandle<'_>, model: &ScriptedModel) {
+async fn a_long_rate_limit_pauses_the_ticket(ticket: &TicketHandle<'_>) {
     let limited = |status: &TicketStatus| {
         status.progress.setback.as_ref().is_some_and(|setback| setback.fault.kind == FaultKind::RateLimited)
     };
     let paused = ticket.until("pause for the rate limit", limited).await;
     assert_eq!(paused.phase, Phase::Waiting, "{}", paused.message);
     assert!(paused.progress.stages.values().all(|stage| (stage.rounds, stage.crashes) == (0, 0)));
+}
 
+async fn a_short_rate_limit_and_a_failed_gate_are_got_over(ticket: &TicketHandle<'_>, model: &ScriptedModel) {
     let stages = ticket.verified().await.progress.stages;
     assert_eq!((stages["implement"].rounds, stages["test"].rounds), (0, 1));
     let runs = ticket.runs().await;
     let first = runs.iter().find(|run| run.phase() == RunPhase::Finished).unwrap();
-    assert!(first.status.as_ref().unwrap().started_at >= paused.progress.setback.unwrap().fault.until);
+    let first = first.status.as_ref().unwrap();
+    let took = first.finished_at.unwrap().duration_since(first.started_at.unwrap());
+    assert!(took.unsigned_abs().as_secs() + 1 >= SHORT_LIMIT_SECONDS, "the run waited only {took}");
     assert_eq!(ticket.world.repo().file(&ticket.branch().await, "page.txt").await.unwrap(), "second\n");
     let resumed = model.turns().pop().unwrap();
     assert!(resumed.earlier_replies >= 2 && resumed.prompt.contains("42 failures"), "{}", resumed.earlier_replies);

@@ -7,11 +7,20 @@ use ticketpod_kit::{
     model::{Reply, ScriptedModel, Turn},
 };
 
+use crate::scripted::{PASS_QA, is_in};
+
 fn greet(turn: &Turn) -> Reply {
-    const WORK: &str = r#"if [ "$TICKETPOD_STAGE" = implement ]; then echo hello >page.txt; fi
-        ticketpod report pass --summary "$TICKETPOD_STAGE is done""#;
+    let report = if is_in(turn, "test-plan") {
+        "echo '[{id: T1, text: It opens}]' | ticketpod report pass --plan - --summary"
+    } else if is_in(turn, "implement") {
+        "echo hello >page.txt; ticketpod report pass --summary"
+    } else if is_in(turn, "qa") {
+        PASS_QA
+    } else {
+        "ticketpod report pass --summary"
+    };
     if turn.results.is_empty() && !turn.tools.is_empty() {
-        Reply::Shell(WORK.into())
+        Reply::Shell(format!(r#"{report} "$TICKETPOD_STAGE is done""#))
     } else {
         Reply::Text("That is all from the model.".into())
     }

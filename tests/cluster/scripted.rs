@@ -21,6 +21,9 @@ pub const CLIS: [(&str, &str); 4] = [
 ];
 
 pub const PASS: &str = "ticketpod report pass --summary Done";
+/// The least that a model may pass browser QA with: one case and its screenshot. The summary follows.
+pub const PASS_QA: &str = r#"echo iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg== | base64 --decode >"$TICKETPOD_SCRATCH/T1.png"
+echo '[{id: T1, text: It opens, met: true, evidence: Seen, screenshots: [T1.png]}]' | ticketpod report pass --cases - --summary"#;
 
 /// A model that takes the steps that `steps` gives, one for each tool result, and then says that it is done.
 pub async fn model(steps: impl Fn(&Turn) -> Vec<Reply> + Send + Sync + 'static) -> ScriptedModel {

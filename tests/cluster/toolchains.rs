@@ -4,7 +4,7 @@ use serde_json::json;
 use ticketpod::api::FaultKind;
 use ticketpod_kit::{World, files, model::Reply};
 
-use crate::scripted::{PASS, cli, every_cli, fault, is_in, last_turn, model, shell, workflow};
+use crate::scripted::{PASS, PASS_QA, cli, every_cli, fault, is_in, last_turn, model, shell, workflow};
 
 const SERVER: &str = r#"package main
 
@@ -21,6 +21,8 @@ async fn each_cli_is_brought_into_a_go_image_with_the_model_of_its_role_or_stage
         let mut steps = vec![shell("go test ./...; command -v node || echo without node"), shell(PASS)];
         if is_in(turn, "implement") {
             steps.insert(0, shell(format!("cat >main_test.go <<'END'\n{TEST}END")));
+        } else if is_in(turn, "qa") {
+            steps[1] = shell(format!("{PASS_QA} Done"));
         } else if turn.tools.contains(&"grep".into()) {
             steps.insert(1, Reply::Tool { name: "grep".into(), input: json!({"pattern": "func Test"}) });
         }

@@ -24,6 +24,9 @@ use crate::gateway::{Gateway, TOKEN};
 pub const SECRET: &str = "a-database-password";
 pub const PASS: &str = "ticketpod report pass --summary done";
 
+/// A request to the model, to be followed by a path.
+pub const ASK_MODEL: &str = r#"curl -s --data hello -H "x-api-key: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL"#;
+
 pub struct Container {
     pub gateway: Arc<Gateway>,
     pub app_port: u16,

@@ -168,3 +168,28 @@ async fn dev_resumes_its_conversation_when_it_can_and_commits_no_screenshot() {
     assert_eq!(report(dev.run(order).await).summary, "Do it.");
     assert_eq!(dev.gateway.count("receive-pack"), 0);
 }
+
+#[tokio::test]
+async fn a_conversation_outlasts_a_merge_and_a_rejected_key_but_not_a_change_of_the_ticket() {
+    let mut dev = Container::new("dev").await;
+    let cli = format!(
+        r#"#!/bin/sh
+        echo '{{"type":"system","subtype":"init","session_id":"'$TICKETPOD_RUN'"}}'
+        {ASK_MODEL}/messages --fail >/dev/null || exit 1
+        ticketpod report pass --summary "$(echo "$*" | grep -o 'resume run-.' || echo afresh)""#
+    );
+    std::fs::write(dev.path("cli"), cli).unwrap();
+    dev.person("install -D ../cli ../agents/claude/bin/claude");
+    let order = |follow_up: Option<&str>, basis: &str| {
+        agent_with("", |agent| {
+            (agent.cli, agent.follow_up, agent.basis) = (Cli::Claude, follow_up.map(Into::into), basis.into());
+        })
+    };
+    report(dev.run(order(Some("Go on."), "first")).await);
+    report(dev.run(order(None, "first")).await);
+    *dev.gateway.refusing.lock() = Some(("/messages", 404, "no such model"));
+    assert_fault(&dev.run(order(Some("Go on."), "first")).await, FaultKind::Misconfigured, "no such model");
+    *dev.gateway.refusing.lock() = None;
+    assert_eq!(report(dev.run(order(Some("Go on."), "first")).await).summary, "resume run-1");
+    assert_eq!(report(dev.run(order(Some("Go on."), "edited")).await).summary, "afresh");
+}

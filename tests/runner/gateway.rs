@@ -88,12 +88,21 @@ async fn handle(State(gateway): State<Arc<Gateway>>, mut request: Request) -> Re
             Response::default()
         }
         ["git", _, ref path @ ..] => git(&gateway, &head, &path.join("/"), &body).await,
-        ["model", _, "spent"] => {
-            let fault = serde_json::to_vec(&Fault::new(FaultKind::BudgetSpent, "the budget is spent")).unwrap();
-            (StatusCode::PAYMENT_REQUIRED, [(FAULT_HEADER, BASE64_STANDARD.encode(fault))]).into_response()
+        ["model", _, "spent"] => faulty(&Fault::new(FaultKind::BudgetSpent, "the budget is spent")),
+        ["model", _, "away"] if gateway.count(&address) == 1 => {
+            faulty(&Fault::new(FaultKind::ModelUnavailable, "away"))
+        }
+        ["model", _, "limited", seconds] if gateway.count(&address) == 1 => {
+            let until = Some(jiff::Timestamp::now() + jiff::SignedDuration::from_secs(seconds.parse().unwrap()));
+            faulty(&Fault { until, ..Fault::new(FaultKind::RateLimited, "limited") })
         }
         _ => format!("answer to {}", String::from_utf8_lossy(&body)).into_response(),
     }
+}
+
+fn faulty(fault: &Fault) -> Response {
+    let fault = BASE64_STANDARD.encode(serde_json::to_vec(fault).unwrap());
+    (StatusCode::BAD_REQUEST, [(FAULT_HEADER, fault)]).into_response()
 }
 
 async fn git(gateway: &Gateway, head: &Parts, path: &str, body: &[u8]) -> Response {

@@ -1,7 +1,10 @@
 //! The loopback listener.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use ticketpod::{api::FaultKind, protocol::SLOT_HEADER};
+use ticketpod::{
+    api::FaultKind,
+    protocol::{RunOrder, SLOT_HEADER},
+};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -79,4 +82,36 @@ async fn a_model_request_waits_for_the_gateway_and_a_fault_ends_the_run() {
 
     post("spent").send().await.unwrap();
     assert_fault(&dev.ending("run-1").await, FaultKind::BudgetSpent, "the budget is spent");
+}
+
+#[tokio::test]
+async fn a_short_rate_limit_or_outage_is_waited_out_and_a_long_one_ends_the_run() {
+    let mut review = Container::new("review").await;
+    let ask = |path: &str| {
+        let script = format!("ticketpod report pass --summary \"$({ASK_MODEL}/{path})\"");
+        RunOrder { idle_timeout_seconds: 3, ..with_model(&script) }
+    };
+    for path in ["away", "limited/4"] {
+        assert_eq!(report(review.run(ask(path)).await).summary, "answer to hello");
+        assert_eq!(review.gateway.count(path), 2);
+    }
+    assert_fault(&review.run(ask("limited/600")).await, FaultKind::RateLimited, "limited");
+}
+
+fn with_model(script: &str) -> RunOrder {
+    agent_with(script, |agent| agent.protocol = Some(ticketpod::api::ModelProtocol::Anthropic))
+}
+
+#[tokio::test]
+async fn an_agent_that_gives_up_on_a_rejected_request_has_not_crashed() {
+    let mut review = Container::new("review").await;
+    for (words, then, kind, named) in [
+        (r#"{"error": {"message": "No credit."}}"#, "count_tokens", FaultKind::Misconfigured, "HTTP 400: No credit."),
+        ("No credit.", "accepted", FaultKind::NoReport, "did not call"),
+        ("prompt is too long", "count_tokens", FaultKind::NoReport, "did not call"),
+    ] {
+        *review.gateway.refusing.lock() = Some(("/messages", 400, words));
+        let script = format!("{ASK_MODEL}/messages; {ASK_MODEL}/{then}; exit 1");
+        assert_fault(&review.run(with_model(&script)).await, kind, named);
+    }
 }

@@ -38,6 +38,7 @@ async fn an_agent_that_does_not_report_has_not_passed() {
     let mut review = Container::new("review").await;
     assert_fault(&review.run(agent("echo no key >&2; exit 0")).await, FaultKind::NoReport, "no key");
     assert_fault(&review.run(agent("kill -9 $$")).await, FaultKind::Crashed, "memory limit");
+    assert_fault(&review.run(agent("exit 137")).await, FaultKind::Crashed, "roles.review.resources.limits.memory");
     let silent = RunOrder { idle_timeout_seconds: 1, ..agent("sleep 100") };
     assert_fault(&review.run(silent).await, FaultKind::TimedOut, "idleTimeout");
     let endless = RunOrder { timeout_seconds: 1, ..agent("yes") };
@@ -151,4 +152,21 @@ fn outside_a_run_the_commands_say_so() {
     let output = command.args(["ask", "Why?"]).env("TICKETPOD_WORKSPACE", folder.path()).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("no run is under way"));
+}
+
+#[tokio::test]
+async fn a_summary_comes_from_stdin_as_written_and_an_unknown_severity_is_pointed_out() {
+    let mut review = Container::new("review").await;
+    let script = "echo '[{message: a, severity: info}, {message: b, severity: odd}]' > list
+        ticketpod report pass --findings list --summary - > $OUT/said <<'END'\n`ls` costs $5\nEND";
+    let report = report(review.run(agent(script)).await);
+    assert_eq!((&*report.summary, report.findings[1].severity), ("`ls` costs $5", Severity::P0));
+    assert!(review.read("said").contains("[2] have no known severity"), "{}", review.read("said"));
+}
+
+#[tokio::test]
+async fn a_missing_browser_is_named_with_the_way_to_do_without() {
+    let mut qa = Container::new("qa").await;
+    let order = agent_with(PASS, |agent| agent.browser = Browser::Required);
+    assert_fault(&qa.run(order).await, FaultKind::MissingTool, "roles.qa.browser: false");
 }

@@ -88,3 +88,10 @@ async fn a_repository_with_lfs_files_needs_git_lfs() {
     check.push("main", "echo '*.psd filter=lfs -text' > .gitattributes");
     assert_fault(&check.run(command("true")).await, FaultKind::MissingTool, "git-lfs");
 }
+
+#[tokio::test]
+async fn the_branch_cannot_blank_a_reviewers_diff() {
+    let mut review = Container::new("review").await;
+    review.push("work", "echo '* -diff' > .gitattributes; echo hidden > a.txt");
+    review.pass("git diff origin/main...HEAD | grep -q '^+hidden'").await;
+}

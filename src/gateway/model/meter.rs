@@ -41,6 +41,7 @@ pub struct Meter {
     output_is_final: bool,
     generated_bytes: u64,
     ended: bool,
+    errors: u64,
 }
 
 impl Meter {
@@ -55,6 +56,7 @@ impl Meter {
             output_is_final: false,
             generated_bytes: 0,
             ended: false,
+            errors: 0,
         }
     }
 
@@ -85,6 +87,9 @@ impl Meter {
         }
         self.end_event();
         let mut tokens = self.reported;
+        if self.errors > 0 && tokens == Tokens::default() && self.generated_bytes == 0 {
+            return tokens;
+        }
         if tokens.prompt() == 0 {
             tokens.input = self.request_bytes.div_ceil(BYTES_PER_TOKEN).min(MAX_ESTIMATED_INPUT);
         }
@@ -117,6 +122,7 @@ impl Meter {
     fn read(&mut self, event: &Value) {
         let kind = event["type"].as_str().unwrap_or_default();
         self.ended |= matches!(kind, "message_stop" | "response.completed" | "response.incomplete" | "response.failed");
+        self.errors += u64::from(matches!(kind, "error" | "response.failed") || event["error"].is_object());
         self.generated_bytes += ["delta", "choices", "candidates", "content", "output"]
             .iter()
             .map(|field| text_bytes(&event[field]))
@@ -272,6 +278,19 @@ mod tests {
             let tokens = count(wire, true, stream(&events[..events.len() - 1], "\n").as_bytes(), &[]);
             let prompt = if matches!(wire, Wire::Messages | Wire::Gemini) { 100 } else { 1000 };
             assert_eq!((tokens.prompt(), tokens.output), (prompt, 100), "{wire:?}");
+        }
+    }
+
+    #[test]
+    fn an_error_in_a_stream_is_free_only_before_any_usage_or_output() {
+        let errors = [
+            json!({"type": "error", "error": {"type": "overloaded_error"}}),
+            json!({"type": "response.failed", "response": {"usage": null}}),
+        ];
+        for ((wire, events, _), error) in responses().into_iter().zip(errors) {
+            let events = [events[0].clone(), error];
+            assert_eq!(count(wire, true, stream(&events[1..], "\n").as_bytes(), &[]), Tokens::default());
+            assert!(count(wire, true, stream(&events, "\n").as_bytes(), &[]).prompt() > 0);
         }
     }
 

@@ -6,8 +6,8 @@ use futures::future::try_join_all;
 
 use super::Subject;
 use crate::{
-    api::{AgentRunSpec, Duty, Note, NoteKind, RepositoryCommit, Role, names},
-    protocol::{Expectations, Finding, Item, Report, Response},
+    api::{AgentRunSpec, Duty, Note, NoteKind, Publish, RepositoryCommit, Role, names},
+    protocol::{Expectations, Finding, Item, Part, Report, Response},
     store::{self, Store},
     workflow::markdown,
 };
@@ -81,8 +81,16 @@ impl History {
         }
         if subject.tests() {
             expected.cases = self.cases(spec);
-            expected.screenshots = subject.app_url().is_some();
+            expected.screenshots = subject.needs_screenshots();
         }
+        let plans_tests = spec.role == Role::Qa && spec.duty == Some(Duty::Prepare);
+        let rewrites = subject.stage().is_some_and(|stage| stage.publish == Some(Publish::Description));
+        let parts = [
+            (Part::Plan, plans_tests && subject.is_model()),
+            (Part::Cases, expected.screenshots && subject.is_model()),
+            (Part::Output, rewrites && spec.duty != Some(Duty::UpdateBase)),
+        ];
+        expected.required = parts.into_iter().filter_map(|(part, is_required)| is_required.then_some(part)).collect();
         if spec.role == Role::Dev {
             let items = |note: &Note| match note.kind {
                 NoteKind::Failure => self.findings(note),

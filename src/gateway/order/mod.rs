@@ -20,8 +20,8 @@ use super::{
 };
 use crate::{
     api::{
-        AgentRun, AgentRunSpec, Brief, Duty, Environment, NoteKind, ProjectSpec, RepositoryCommit, Role, TicketStatus,
-        text::cut,
+        AgentRun, AgentRunSpec, Brief, Cli, Duty, Environment, NoteKind, ProjectSpec, RepositoryCommit, Role, Stage,
+        TicketStatus, text::cut,
     },
     cluster::namespace_of,
     protocol::{AgentOrder, Browser, Expectations, File, RunOrder, Task},
@@ -81,6 +81,39 @@ impl Subject<'_> {
         }
     }
 
+    fn agent_name(&self) -> &str {
+        self.spec.agent.as_deref().unwrap_or_else(|| self.project.agent_of(self.spec.role))
+    }
+
+    /// Whether the agent is one of the model CLIs. Any other program may end a stage with a bare pass.
+    fn is_model(&self) -> bool {
+        self.project.agents.get(self.agent_name()).is_some_and(|agent| agent.cli != Cli::Command)
+    }
+
+    fn stage(&self) -> Option<&Stage> {
+        self.status.progress.workflow.iter().find(|stage| Some(&stage.name) == self.spec.stage.as_ref())
+    }
+
+    /// Whether the run judges another's work, so that its findings count. A planning stage has nobody to send them to.
+    fn judges(&self) -> bool {
+        let plans = self.spec.duty == Some(Duty::Prepare) && self.stage().is_none_or(|stage| stage.on_fail.is_none());
+        self.spec.role != Role::Dev && !plans
+    }
+
+    fn needs_screenshots(&self) -> bool {
+        self.tests() && self.app_url().is_some() && self.project.has_browser(self.spec.role)
+    }
+
+    fn browser(&self) -> Browser {
+        let role = self.spec.role;
+        match self.project.roles.get(role).and_then(|role| role.browser) {
+            Some(true) => Browser::Required,
+            _ if self.needs_screenshots() && self.is_model() => Browser::Required,
+            _ if self.project.has_browser(role) && self.spec.duty != Some(Duty::Prepare) => Browser::IfInstalled,
+            _ => Browser::No,
+        }
+    }
+
     /// Whether the run's job is to test the change.
     fn tests(&self) -> bool {
         self.spec.role == Role::Qa && matches!(self.spec.duty, Some(Duty::Gate | Duty::Verify))
@@ -123,6 +156,7 @@ pub async fn build(gateway: &Gateway, caller: &Caller, run: &AgentRun, now: Time
         },
         started_at: now,
         expectations: agent.map_or_else(Expectations::default, |agent| agent.expectations.clone()),
+        threshold: subject.judges().then(|| project.blocking_severity()),
     };
     let order = RunOrder {
         stage: spec.stage.clone().unwrap_or_default(),
@@ -139,7 +173,7 @@ pub async fn build(gateway: &Gateway, caller: &Caller, run: &AgentRun, now: Time
 
 async fn agent_order(gateway: &Gateway, caller: &Caller, subject: Subject<'_>) -> Result<AgentOrder, Unbuilt> {
     let Subject { project, spec, .. } = subject;
-    let name = spec.agent.as_deref().unwrap_or_else(|| project.agent_of(spec.role));
+    let name = subject.agent_name();
     let agent = project.agents.get(name).ok_or_else(|| {
         let known: Vec<_> = project.agents.keys().map(String::as_str).collect();
         let known = known.join(", ");
@@ -159,11 +193,6 @@ async fn agent_order(gateway: &Gateway, caller: &Caller, subject: Subject<'_>) -
     let beside = skill.iter().flat_map(|skill| &skill.files);
     let beside = beside.map(|file| File { path: format!("{}/{}", prompt::SKILL_FOLDER, file.path), ..file.clone() });
     let role = project.roles.get(spec.role);
-    let browser = match role.and_then(|role| role.browser) {
-        Some(true) => Browser::Required,
-        _ if project.has_browser(spec.role) && spec.duty != Some(Duty::Prepare) => Browser::IfInstalled,
-        _ => Browser::No,
-    };
     Ok(AgentOrder {
         name: name.into(),
         cli: agent.cli,
@@ -172,13 +201,14 @@ async fn agent_order(gateway: &Gateway, caller: &Caller, subject: Subject<'_>) -
         protocol: agent.secret_ref.as_ref().map(|_| agent.protocol()),
         prompt: written.prompt,
         follow_up: written.follow_up,
+        basis: written.basis,
         expectations: written.expectations,
         skills: sources.skills.files(),
         inputs: attachments.files.into_iter().chain(beside).collect(),
         instructions: sources.instructions,
         agent_settings: sources.agent_settings,
         mcp_servers: role.map(|role| role.mcp_servers.clone()).unwrap_or_default(),
-        browser,
+        browser: subject.browser(),
         login_script: subject.login().filter(|_| subject.tests()).and_then(|login| login.script.clone()),
     })
 }

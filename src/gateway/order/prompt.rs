@@ -11,7 +11,7 @@ use super::{
     skills::Skill,
 };
 use crate::{
-    api::{BranchStatus, CommitSha, Duty, Note, RepositoryCommit, Role, RunInput, text},
+    api::{BranchStatus, CommitSha, Duty, Note, RepositoryCommit, Role, RunInput, names, text},
     protocol::{Evidence, Expectations, Item},
 };
 
@@ -30,6 +30,7 @@ pub struct Situation<'a> {
 pub struct Written {
     pub prompt: String,
     pub follow_up: Option<String>,
+    pub basis: String,
     pub expectations: Expectations,
 }
 
@@ -47,7 +48,10 @@ pub fn write(situation: &Situation) -> Result<Written, minijinja::Error> {
     values["resumed"] = true.into();
     let resumable = spec.role == Role::Dev && spec.stage.is_some() && spec.duty != Some(Duty::UpdateBase);
     let follow_up = resumable.then(|| template.render(Serde(&values))).transpose()?;
-    Ok(Written { prompt, follow_up, expectations })
+    let given = ["ticket", "attachments", "inputs", "cases"].map(|name| values[name].to_string());
+    let files = situation.attachments.files.iter().map(|file| file.content.as_slice());
+    let basis = names::digest(given.iter().map(String::as_bytes).chain(files), 16);
+    Ok(Written { prompt, follow_up, basis, expectations })
 }
 
 /// A block that `text` cannot close, whatever it holds.
@@ -112,6 +116,8 @@ impl Situation<'_> {
             "accounts": accounts.collect::<Vec<_>>(),
             "signed_in": self.subject.tests() && self.subject.login().is_some_and(|login| login.script.is_some()),
             "tests": self.subject.tests(),
+            "judges": self.subject.judges(),
+            "required": expected.required,
             "screenshots": expected.screenshots,
             "responses": expected.responses.iter().map(|item| word(&item.id)).collect::<Vec<_>>(),
             "threshold": project.blocking_severity(),

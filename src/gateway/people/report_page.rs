@@ -38,9 +38,12 @@ pub fn render(
     files: &[(String, u64)],
 ) -> Response {
     let stage = record.stage.clone().unwrap_or_else(|| record.slot.to_string());
+    let blocks = |gravest: Option<Severity>| gravest.zip(record.threshold).is_some_and(|(it, from)| it.blocks(from));
     let (tone, verdict) = match report.map(Report::result) {
         Some(result) if result.verdict == Verdict::Blocked => ("warn", "Blocked".into()),
-        Some(result) if result.verdict == Verdict::Fail || result.unmet > 0 => ("bad", "Failed".into()),
+        Some(result) if result.verdict == Verdict::Fail || result.unmet > 0 || blocks(result.gravest) => {
+            ("bad", "Failed".into())
+        }
         Some(result) if result.gravest.is_some() => ("warn", "Passed, with findings".into()),
         Some(_) => ("good", "Passed".into()),
         None => ("plain", status.map_or_else(|| "No report".into(), |status| status.phase.to_string())),
@@ -169,6 +172,30 @@ fn screenshot(id: &str, name: &str) -> Markup {
             @if image_type(name).is_some() {
                 img src=(link(name)) alt={ "Screenshot for " (id) ": " (name) } loading="lazy";
             } @else { (name) }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_pass_with_a_blocking_finding_is_shown_as_failed() {
+        let report =
+            json!({"verdict": "pass", "summary": "Fine.", "findings": [{"severity": "P1", "message": "Lost."}]});
+        let report = serde_json::from_value(report).unwrap();
+        for (threshold, shown) in [(Some("P1"), "Failed"), (Some("P0"), "Passed, with"), (None, "Passed, with")] {
+            let record = json!({
+                "uid": "1", "ticket": "t", "ticketUid": "2", "title": "Dark", "slot": "review", "podUid": "3", "commits": [],
+                "startedAt": "2027-01-01T10:00:00Z", "expectations": crate::protocol::Expectations::default(),
+                "threshold": threshold,
+            });
+            let page = render("r", &serde_json::from_value(record).unwrap(), Some(&report), None, &[]);
+            let page = axum::body::to_bytes(page.into_body(), usize::MAX).await.unwrap();
+            assert!(String::from_utf8_lossy(&page).contains(&format!(">{shown}")), "{threshold:?}");
         }
     }
 }

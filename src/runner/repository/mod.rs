@@ -69,6 +69,12 @@ impl Repository<'_> {
             fs::write(self.inner("ticketpod-origin"), &self.checkout.url).map_err(disk_fault)?;
         }
         self.unlock();
+        if !self.site.runner.is_dev() {
+            // The branch's own .gitattributes could otherwise have its files left out of a reviewer's diff.
+            fs::create_dir_all(self.inner("info"))
+                .and_then(|()| fs::write(self.inner("info/attributes"), "* !diff\n"))
+                .map_err(disk_fault)?;
+        }
         let (paths, record) = (&self.checkout.sparse_paths, self.inner("ticketpod-sparse"));
         if fs::read_to_string(&record).unwrap_or_default() != paths.join("\n") {
             if paths.is_empty() {

@@ -75,19 +75,26 @@ fn text_of(value: &Value) -> String {
     }
 }
 
+/// Goes by the first word, so that `P2 (minor)` is P2.
+pub fn severity(fields: &Fields) -> Option<Severity> {
+    let text = fields.text(&["severity", "priority", "level"])?.to_lowercase().replace("non-", "non");
+    match text.split(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty())? {
+        "p0" | "0" | "critical" | "blocker" | "fatal" => Some(Severity::P0),
+        "p1" | "1" | "high" | "major" | "error" | "blocking" | "important" => Some(Severity::P1),
+        "p2" | "2" | "medium" | "moderate" | "warning" | "warn" => Some(Severity::P2),
+        "p3" | "3" | "p4" | "4" | "low" | "minor" | "nit" | "nitpick" | "info" | "informational" | "note"
+        | "suggestion" | "trivial" | "style" | "optional" | "nonblocking" => Some(Severity::P3),
+        _ => None,
+    }
+}
+
 pub fn finding(fields: &Fields) -> Result<Finding, String> {
-    let severity = match fields.text(&["severity", "priority", "level"]).unwrap_or_default().to_lowercase().as_str() {
-        "p1" | "1" | "high" | "major" => Severity::P1,
-        "p2" | "2" | "medium" | "moderate" => Severity::P2,
-        "p3" | "3" | "low" | "minor" | "nit" => Severity::P3,
-        _ => Severity::P0,
-    };
     // Of a range, the start.
     let line = fields
         .text(&["line", "linenumber", "startline", "lines"])
         .and_then(|text| text.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok());
     Ok(Finding {
-        severity,
+        severity: severity(fields).unwrap_or(Severity::P0),
         message: fields.titled(&["message", "body", "description", "text", "comment"])?,
         repository: fields.text(&["repository", "repo"]),
         file: fields.text(&["file", "path", "filename", "filepath"]).map(|path| path.trim_start_matches("./").into()),
@@ -148,6 +155,13 @@ mod tests {
     fn a_missing_or_unknown_severity_is_the_gravest() {
         let findings = parse("- message: a\n- {message: b, severity: whatever}", finding).unwrap();
         assert_eq!(findings.iter().map(|finding| finding.severity).collect::<Vec<_>>(), [Severity::P0; 2]);
+    }
+
+    #[test]
+    fn a_severity_is_read_in_the_words_that_reviewers_use() {
+        let read = |word| parse(&format!("- {{message: a, severity: '{word}'}}"), finding).unwrap()[0].severity;
+        assert_eq!(["info", "Suggestion", "nit", "non-blocking"].map(read), [Severity::P3; 4]);
+        assert_eq!(["P2 (minor)", "[p2]", "warning"].map(read), [Severity::P2; 3]);
     }
 
     #[test]

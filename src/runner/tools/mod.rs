@@ -24,6 +24,8 @@ pub enum Request {
     Report {
         report: Box<Report>,
         folders: Vec<PathBuf>,
+        /// The numbers of the findings that are P0 for want of a known severity.
+        unrated: Vec<usize>,
     },
     Ask {
         question: String,

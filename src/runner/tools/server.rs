@@ -55,7 +55,7 @@ async fn answer(runner: &Runner, request: Request) -> Reply {
     let live = runner.live.lock().clone().ok_or(NO_RUN)?;
     runner.log.touch();
     match request {
-        Request::Report { report, folders } => take_report(runner, &live, *report, folders).await,
+        Request::Report { report, folders, unrated } => take_report(runner, &live, *report, folders, &unrated).await,
         Request::Ask { question, wait } => ask(runner, &live, question.trim(), wait).await,
         Request::Attach { path, name } => files::attach(runner, &live, &path, name).await,
     }
@@ -74,7 +74,13 @@ fn may_conclude(live: &Live) -> Result<Expectations, String> {
     }
 }
 
-async fn take_report(runner: &Runner, live: &Live, mut report: Report, mut folders: Vec<PathBuf>) -> Reply {
+async fn take_report(
+    runner: &Runner,
+    live: &Live,
+    mut report: Report,
+    mut folders: Vec<PathBuf>,
+    unrated: &[usize],
+) -> Reply {
     let expectations = may_conclude(live)?;
     folders.push(runner.places.of_run("scratch"));
     for item in report.cases.iter_mut().chain(&mut report.criteria) {
@@ -91,7 +97,14 @@ async fn take_report(runner: &Runner, live: &Live, mut report: Report, mut folde
     }
     may_conclude(live)?;
     live.conclude(ending);
-    Ok(format!("Reported {verdict}. Your work is done: stop now."))
+    if unrated.is_empty() {
+        return Ok(format!("Reported {verdict}. Your work is done: stop now."));
+    }
+    live.await_correction();
+    Ok(format!(
+        "Reported {verdict}, but the findings {unrated:?} have no known severity, so they count as P0, the gravest. \
+         If you did not mean that, give each one of P0 to P3 and report again now."
+    ))
 }
 
 async fn ask(runner: &Runner, live: &Live, question: &str, wait: bool) -> Reply {
