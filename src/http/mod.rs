@@ -1,6 +1,7 @@
 //! Calls to services outside the cluster.
 
 mod call;
+pub mod hop;
 mod paging;
 #[cfg(test)]
 mod tests;

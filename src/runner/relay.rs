@@ -3,13 +3,15 @@
 use std::{convert::Infallible, time::Duration};
 
 use axum::{body::Body, response::IntoResponse};
-use http::{HeaderMap, Method, Request, Response, StatusCode, header};
+use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioIo, TokioTimer},
 };
 use tokio::net::TcpListener;
+
+use crate::http::hop::{drop_hop_by_hop, splice};
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -67,27 +69,14 @@ where
     let tunnel = request.method() == Method::CONNECT;
     let near = hyper::upgrade::on(&mut request);
     *request.version_mut() = http::Version::HTTP_11;
-    drop_connection_headers(request.headers_mut());
+    drop_hop_by_hop(request.headers_mut(), true);
     let mut response = send(request).await?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS || (tunnel && response.status().is_success()) {
-        let far = hyper::upgrade::on(&mut response);
-        tokio::spawn(async move {
-            if let Ok((near, far)) = tokio::try_join!(near, far) {
-                let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut TokioIo::new(far)).await;
-            }
-        });
+        tokio::spawn(splice(near, hyper::upgrade::on(&mut response)));
     }
     *response.version_mut() = http::Version::HTTP_11;
-    drop_connection_headers(response.headers_mut());
+    drop_hop_by_hop(response.headers_mut(), true);
     Ok(response.map(Body::new))
-}
-
-fn drop_connection_headers(headers: &mut HeaderMap) {
-    if !headers.contains_key(header::UPGRADE) {
-        headers.remove(header::CONNECTION);
-    }
-    headers.remove("keep-alive");
-    headers.remove("proxy-connection");
 }
 
 pub fn plain(status: StatusCode, text: impl Into<String>) -> Response<Body> {

@@ -58,6 +58,11 @@ async fn a_merged_ticket_expires_and_starts_nothing_when_it_is_applied_again() {
     world.project(spec).await;
     let again = world.ticket("once", json!({})).await;
     let status = merged(&again).await;
-    assert_holds(&status.message, &["merged before"], &[]);
+    assert_holds(&status.message, &["ended before, as Merged"], &[]);
     assert_eq!((status.progress.runs_started, world.repo().pulls().await.len()), (0, 1));
+
+    // With another text it is not known as expired, and its pull request speaks for it.
+    world.kubectl(&["delete", "ticket", "once"]).await.succeeded();
+    let reworded = world.ticket("once", json!({"description": "In other words."})).await;
+    assert_holds(&merged(&reworded).await.message, &["merged before"], &[]);
 }

@@ -147,15 +147,9 @@ fn splice(
 
 /// Removes our own headers, and those that belong to one hop.
 fn strip(headers: &mut HeaderMap) {
-    let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
-    let listed = listed.flat_map(|names| names.split(',')).filter_map(|name| name.trim().parse::<HeaderName>().ok());
-    let fixed = headers.keys().filter(|name| {
-        let name = name.as_str();
-        name.starts_with("x-ticketpod-")
-            || name.starts_with("proxy-")
-            || ["connection", "keep-alive", "te", "trailer", "upgrade"].contains(&name)
-    });
-    for name in listed.chain(fixed.cloned()).collect::<Vec<_>>() {
+    crate::http::hop::drop_hop_by_hop(headers, false);
+    let is_ours = |name: &&HeaderName| name.as_str().starts_with("x-ticketpod-") || name.as_str().starts_with("proxy-");
+    for name in headers.keys().filter(is_ours).cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }
 }

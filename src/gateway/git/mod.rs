@@ -29,13 +29,13 @@ use http::StatusCode;
 use kube::ResourceExt;
 use tokio::time::timeout;
 
-pub use self::repositories::Mirrors;
 use self::{
     policy::Standing,
     repositories::Repositories,
     serve::Visit,
     upstream::{API_UNREACHABLE, REQUEST_DEADLINE, Token},
 };
+pub use self::{repositories::Mirrors, upstream::is_passing};
 use super::state::{Caller, Gateway, Refusal};
 use crate::{
     api::{BranchStatus, CommitSha, Problem, Project, Ticket},

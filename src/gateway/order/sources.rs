@@ -97,11 +97,10 @@ async fn base_files(
 ) -> Result<Arc<Vec<File>>, Unbuilt> {
     let first = bases.first().ok_or_else(|| Unbuilt::Later("the base branch is not known yet".into()))?;
     git::files(gateway, project, &first.name, &first.base_commit, paths).await.map_err(|problem| {
-        match problem.reason.as_str() {
-            "RepositoryUnreachable" | "KubernetesUnreachable" | "SecretUnreadable" | "MirrorFailed" => {
-                Unbuilt::Later(problem.message)
-            }
-            _ => Unbuilt::Misconfigured(problem.message),
+        if git::is_passing(&problem) {
+            Unbuilt::Later(problem.message)
+        } else {
+            Unbuilt::Misconfigured(problem.message)
         }
     })
 }

@@ -8,11 +8,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
-    header::{AUTHORIZATION, CONNECTION, HOST, LOCATION, ORIGIN, UPGRADE},
+    HeaderValue, Method, StatusCode,
+    header::{AUTHORIZATION, HOST, LOCATION, ORIGIN},
 };
 use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use url::{Host, Position, Url};
 
 use super::{
@@ -22,6 +21,7 @@ use super::{
 use crate::{
     api::{PreviewState, Ticket},
     gateway::{listener::header, state::Gateway},
+    http::hop::{drop_hop_by_hop, splice},
     protocol::{APP_KEY_HEADER, APP_PORT},
 };
 
@@ -110,27 +110,6 @@ async fn forward(
         headers.insert(LOCATION, format!("{scheme}://{host}{path}").try_into()?);
     }
     Ok(response.map(Body::new))
-}
-
-async fn splice(visitor: OnUpgrade, app: OnUpgrade) {
-    if let Ok((visitor, app)) = tokio::try_join!(visitor, app) {
-        // Either side may hang up at any time, and nobody is left to tell.
-        let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(visitor), &mut TokioIo::new(app)).await;
-    }
-}
-
-fn drop_hop_by_hop(headers: &mut HeaderMap, upgrading: bool) {
-    let protocol = headers.remove(UPGRADE).filter(|_| upgrading);
-    let named = header(headers, CONNECTION).unwrap_or_default().split(',');
-    let named: Vec<HeaderName> = named.filter_map(|name| name.trim().parse().ok()).collect();
-    let always = ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "te"];
-    for name in named.iter().map(HeaderName::as_str).chain(always) {
-        headers.remove(name);
-    }
-    if let Some(protocol) = protocol {
-        headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
-        headers.insert(UPGRADE, protocol);
-    }
 }
 
 /// An app that believes it runs on a developer's machine sends visitors there.
