@@ -16,17 +16,21 @@ help: ## List the targets
 
 up: ## Start the local cluster and install this checkout
 	$(CLUSTER) up
-	$(BUILD) --bins
+	$(BUILD) --bin ticketpod
 	$(CLUSTER) install
 
 down: ## Remove the local cluster
 	$(CLUSTER) down
 
+# The debug build is ready minutes sooner.
+demo: PROFILE = dev
 demo: up ## Take one ticket to a pull request and a preview; uses ANTHROPIC_API_KEY if it is set
+	$(BUILD) --bin demo
 	$(CLUSTER) exec $(OUT)/demo
 
 bench: override PROFILE = release
 bench: up ## Run the benchmark
+	$(BUILD) --bin bench
 	$(CLUSTER) exec $(OUT)/bench
 
 # One build for the binaries and the tests: apart, dev-dependencies' features would make shared crates compile twice.
@@ -52,7 +56,7 @@ lint: ## Check the Rust code, the chart, the scripts and the JavaScript
 images: override PROFILE = release
 images: ## Build the images with Docker and push them to REGISTRY
 	$(if $(REGISTRY),,$(error Name a registry, as in: make images REGISTRY=registry.example.com/ticketpod))
-	$(BUILD) --bins
+	$(BUILD) --bin ticketpod
 	cp $(OUT)/ticketpod images/ticketpod
 	set -e; for image in ticketpod agent qa; do \
 	  docker build $(DOCKER_BUILD_FLAGS) --target $$image --tag $(REGISTRY)/$$image:$(TAG) images; \
