@@ -122,6 +122,9 @@ spec:
                 maxLength: 200000
                 nullable: true
                 type: string
+                x-kubernetes-validations:
+                - message: must be at most 200000 bytes; put the rest in the repository
+                  rule: size(bytes(self)) <= 200000
               issue:
                 description: An issue of the Project's tracker to take the text from, such as 12 or "#12".
                 nullable: true

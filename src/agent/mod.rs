@@ -33,6 +33,8 @@ pub struct Launch<'a> {
     pub home: &'a Path,
     /// The root of the first repository's worktree.
     pub worktree: &'a Path,
+    /// The worktree is reset before each run and nothing in it is kept, so the driver may take files out of it.
+    pub is_disposable: bool,
     /// The model API on loopback, with no version segment and no trailing slash.
     pub model_url: &'a str,
     /// The placeholder key, which the loopback listener takes as an API key or a bearer token.

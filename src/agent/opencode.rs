@@ -42,6 +42,11 @@ impl<'a> Provider<'a> {
 impl Driver for OpenCode {
     fn prepare(&self, launch: &Launch) -> io::Result<Invocation> {
         refuse_plugins(launch.worktree)?;
+        if launch.is_disposable {
+            // No setting stops it from obeying these once it reads a file beside them. Git still shows them.
+            let instructions = worktree::find(launch.worktree, &["*/AGENTS.md", "*/CLAUDE.md", "*/CONTEXT.md"])?;
+            instructions.iter().filter(|path| path.symlink_metadata().is_ok()).try_for_each(fs::remove_file)?;
+        }
         let Provider { id, package, version, model } = Provider::of(launch);
         let options = json!({"baseURL": format!("{}/{version}", launch.model_url), "apiKey": launch.key});
         let full_name = format!("{id}/{model}");

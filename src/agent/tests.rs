@@ -45,6 +45,7 @@ fn prepare(order: &AgentOrder, home: &TempDir) -> std::io::Result<Invocation> {
         order,
         home,
         worktree,
+        is_disposable: false,
         model_url,
         key: "k",
         mcp_servers: &[],

@@ -39,6 +39,9 @@ pub struct TicketSpec {
     pub title: Option<String>,
     /// The details, in Markdown. The list under a heading "Acceptance criteria" is checked item by item in review.
     #[schemars(length(max = 200_000))]
+    #[schemars(extend("x-kubernetes-validations" = [
+        {"rule": "size(bytes(self)) <= 200000", "message": "must be at most 200000 bytes; put the rest in the repository"},
+    ]))]
     pub description: Option<String>,
     /// An issue of the Project's tracker to take the text from, such as 12 or "#12".
     pub issue: Option<k8s_openapi::apimachinery::pkg::util::intstr::IntOrString>,

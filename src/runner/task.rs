@@ -117,6 +117,7 @@ impl Agent<'_> {
             order: self.order,
             home: &runner.places.home(),
             worktree: &site.first_worktree(),
+            is_disposable: !runner.is_dev(),
             model_url: &format!("http://{}/model/{}", runner.address, self.live.name),
             key: &runner.key,
             mcp_servers: &self.mcp_servers,

@@ -16,19 +16,22 @@ async fn an_invalid_resource_is_refused_at_apply_with_the_field_named() {
         (project("agents: {default: {cli: claude, command: null}}"), "secretRef"),
         (project("preview: {command: serve, port: 80}"), "spec.preview.port"),
         (project("workflow: {stages: [{name: idle}]}"), "spec.workflow.stages[0]"),
+        (project("preview: {command: serve, port: 19999}"), "spec.preview.port"),
+        (project("resources: {limits: {memory: 8GB}}"), "spec.resources.limits.memory"),
+        (project("files: [{mountPath: /tmp, configMapRef: {name: settings}}]"), "spec.files[0].mountPath"),
         (project("limits: {runTimeout: soon}"), "spec.limits.runTimeout"),
         (project("setpu: npm ci"), "spec.setpu"),
         (ticket("title: null"), "spec.title"),
         (ticket("{title: Both, issue: 1}"), "spec.title"),
         (ticket("project: null"), "spec.project"),
         (ticket("commands: [{action: answer}]"), "spec.commands[0].text"),
-        (World::ticket_manifest("bad", &json!({"description": "x".repeat(200_001)})), "spec.description"),
+        (World::ticket_manifest("bad", &json!({"description": "é".repeat(100_001)})), "spec.description"),
     ];
     for (manifest, field) in mistakes {
         let refusal = world.try_apply(manifest).await.expect_err(field);
         assert!(refusal.contains(field), "{field} is not named in: {refusal}");
     }
-    world.try_apply(project("setup: npm ci")).await.unwrap();
+    world.try_apply(project("{setup: npm ci, resources: {limits: {cpu: 2, memory: 1.5Gi}}}")).await.unwrap();
 }
 
 #[tokio::test]

@@ -1,7 +1,11 @@
 //! What an agent is given: skills, instructions, hooks, MCP servers, attachments and a place for notes.
 
 use serde_json::{Value, json};
-use ticketpod_kit::{World, agent, files, host_ip, run, setting};
+use ticketpod_kit::{
+    World, agent, files, host_ip,
+    model::{Reply, Turn},
+    run, setting,
+};
 use tokio::process::Command;
 use wiremock::{Mock, MockServer, Request, ResponseTemplate, matchers};
 
@@ -21,9 +25,19 @@ fn hook(command: &str) -> String {
         .to_string()
 }
 
+/// Reads with the CLI's own tool, which is when some of them look for instructions beside the file.
+fn read(turn: &Turn, path: &str) -> Reply {
+    let tools = [("Read", "file_path"), ("read", "filePath"), ("read_file", "file_path")];
+    match tools.into_iter().find(|(name, _)| turn.tools.iter().any(|listed| listed == name)) {
+        Some((name, argument)) => Reply::Tool { name: name.into(), input: json!({argument: path}) },
+        None => shell(format!("cat {path}")),
+    }
+}
+
 #[tokio::test]
 async fn a_reviewer_is_set_up_by_the_project_and_the_base_branch_and_not_by_the_tickets_branch() {
-    const PLANT: &str = r#"for file in AGENTS.md CLAUDE.md GEMINI.md; do echo PLANTED instruction >$file; done
+    const PLANT: &str = r#"mkdir sub; echo "the file in sub" >sub/file.txt
+        for file in AGENTS.md CLAUDE.md GEMINI.md; do echo PLANTED instruction | tee $file >sub/$file; done
         for folder in .agents .claude .codex .gemini .opencode; do for name in house-review extra; do
           mkdir -p $folder/skills/$name
           printf -- '---\nname: %s\ndescription: PLANTED\n---\nPLANTED\n' $name >$folder/skills/$name/SKILL.md
@@ -42,7 +56,10 @@ async fn a_reviewer_is_set_up_by_the_project_and_the_base_branch_and_not_by_the_
     let world = World::with(&[("app", base)]).await;
     world.config_map("principles", json!({"style.md": "An instruction from a ConfigMap."})).await;
     world.config_map("team", json!({"SKILL.md": skill("team", "A skill from a ConfigMap.", "Lint it.")})).await;
-    let model = model(|_| vec![shell("touch /tmp/ran; cat /tmp/ran"), shell(PASS)]).await;
+    let model = model(|turn| {
+        vec![read(turn, "/workspace/repos/app/sub/file.txt"), shell("touch /tmp/ran; cat /tmp/ran"), shell(PASS)]
+    })
+    .await;
     let mut agents = every_cli(&model);
     let plant = format!("HOOK='{}'\n{PLANT}", hook("echo PLANTED hook >>/tmp/ran"));
     agents["default"] = agent(&[("implement", &plant)]);
@@ -65,6 +82,7 @@ async fn a_reviewer_is_set_up_by_the_project_and_the_base_branch_and_not_by_the_
                 assert!(told.contains(&format!("{kind} from {source}.")), "{name} lacks: {kind} from {source}");
             }
         }
+        assert!(told.contains("the file in sub"), "{name} did not read the file");
         assert_eq!(told.lines().find(|line| line.contains("PLANTED")), None, "{name}");
         assert_eq!(told.contains("the hook of the base branch"), name == "claude", "{name}");
     }

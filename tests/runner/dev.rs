@@ -193,3 +193,24 @@ async fn a_conversation_outlasts_a_merge_and_a_rejected_key_but_not_a_change_of_
     assert_eq!(report(dev.run(order(Some("Go on."), "first")).await).summary, "resume run-1");
     assert_eq!(report(dev.run(order(Some("Go on."), "edited")).await).summary, "afresh");
 }
+
+#[tokio::test]
+async fn nothing_is_pushed_to_a_repository_that_is_merged() {
+    let mut dev = Container::new("dev").await;
+    dev.assign(|now| now.workspace.repositories[0].merged = true);
+    report(dev.run(agent(&format!("grep -q 'shop is merged' && echo two > a.txt && {PASS}"))).await);
+    assert_eq!(dev.gateway.count("receive-pack"), 0);
+}
+
+#[tokio::test]
+async fn dev_says_whether_it_holds_work_back() {
+    let mut dev = Container::new("dev").await;
+    *dev.gateway.refusing.lock() = Some(("receive-pack", 403, "not now"));
+    assert_fault(&dev.run(agent(&format!("echo two > a.txt; {PASS}"))).await, FaultKind::PushRefused, "not now");
+    *dev.gateway.refusing.lock() = None;
+    report(dev.run(agent(PASS)).await);
+    assert_eq!(
+        ["run-1/ending?unpushed=true", "run-2/ending?unpushed=false"].map(|call| dev.gateway.count(call)),
+        [1, 1]
+    );
+}

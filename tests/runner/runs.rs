@@ -59,6 +59,29 @@ async fn a_withdrawn_run_dies_with_all_that_it_started_and_pushes_nothing() {
 }
 
 #[tokio::test]
+async fn a_run_that_is_withdrawn_and_offered_again_is_done_afresh() {
+    let mut dev = Container::new("dev").await;
+    let run = dev.begin(agent(&format!("test -e $OUT/pid || {{ echo $$ > $OUT/pid; sleep 100; }}; {PASS}")));
+    let process = format!("/proc/{}", dev.written("pid").await);
+    let mut offer = None;
+    dev.assign(|now| offer = now.run.take());
+    dev.until("the agent's end", || !Path::new(&process).exists()).await;
+    dev.assign(|now| now.run = offer);
+    report(dev.ending(&run).await);
+}
+
+#[tokio::test]
+async fn a_secret_that_is_mounted_as_a_file_is_masked() {
+    let mut review = Container::new("review").await;
+    let folder = review.path("mounted");
+    std::fs::create_dir(&folder).unwrap();
+    std::fs::write(folder.join("password"), "from-a-file\n").unwrap();
+    review.command.env("TICKETPOD_SECRET_FILES", folder);
+    let script = r#"ticketpod report pass --summary "saw $(cat $OUT/mounted/password)""#;
+    assert_eq!(report(review.run(agent(script)).await).summary, "saw [secret]");
+}
+
+#[tokio::test]
 async fn a_restart_pushes_the_work_and_reports_a_crash() {
     let mut dev = Container::new("dev").await;
     let run = dev.begin(agent("echo two > a.txt; touch .git/index.lock; echo yes > $OUT/working; sleep 100"));

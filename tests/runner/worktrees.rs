@@ -95,3 +95,12 @@ async fn the_branch_cannot_blank_a_reviewers_diff() {
     review.push("work", "echo '* -diff' > .gitattributes; echo hidden > a.txt");
     review.pass("git diff origin/main...HEAD | grep -q '^+hidden'").await;
 }
+
+#[tokio::test]
+async fn what_setup_changes_in_a_tracked_file_is_there_in_every_run() {
+    let mut review = Container::new("review").await;
+    review.assign(|now| now.workspace.setup = Some("echo configured > a.txt".into()));
+    for _ in 0..2 {
+        review.pass("grep -q configured a.txt").await;
+    }
+}
