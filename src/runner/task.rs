@@ -137,14 +137,12 @@ impl Agent<'_> {
         }
 
         runner.log.notice(format!("{} the agent {name}", if resume.is_some() { "Resuming" } else { "Starting" }));
-        let (errors, mut acted) = (Tail::new(&runner.log), false);
+        let (errors, mut acted, mut session) = (Tail::new(&runner.log), false, None);
         let mut take = |events: Vec<Event>| {
             for event in events {
                 runner.log.record(&event);
                 match event {
-                    Event::Session { id } if self.order.follow_up.is_some() => {
-                        runner.journal.write(|memory| drop(memory.sessions.insert(self.conversation.clone(), id)));
-                    }
+                    Event::Session { id } if self.order.follow_up.is_some() => session = Some(id),
                     Event::Message { .. } => acted = true,
                     Event::ToolCall { tool, input, .. } => {
                         acted = true;
@@ -152,6 +150,10 @@ impl Agent<'_> {
                     }
                     Event::Error { text } => errors.keep(&text),
                     _ => {}
+                }
+                // Until the agent has done something, there is no conversation to go on with.
+                if let Some(id) = session.take_if(|_| acted) {
+                    runner.journal.write(|memory| drop(memory.sessions.insert(self.conversation.clone(), id)));
                 }
             }
         };

@@ -176,6 +176,7 @@ async fn a_conversation_outlasts_a_merge_and_a_rejected_key_but_not_a_change_of_
         r#"#!/bin/sh
         echo '{{"type":"system","subtype":"init","session_id":"'$TICKETPOD_RUN'"}}'
         {ASK_MODEL}/messages --fail >/dev/null || exit 1
+        echo '{{"type":"assistant","message":{{"content":[{{"type":"text","text":"Working."}}]}}}}'
         ticketpod report pass --summary "$(echo "$*" | grep -o 'resume run-.' || echo afresh)""#
     );
     std::fs::write(dev.path("cli"), cli).unwrap();

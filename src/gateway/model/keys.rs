@@ -12,14 +12,15 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
 use crate::{
-    api::{ModelProtocol, Problem, TOKEN_KEY},
+    api::{AgentRun, ModelProtocol, Problem, TOKEN_KEY},
     cluster::{self, Credential},
 };
 
 const KEPT_FOR: Duration = Duration::from_secs(1);
 
-/// A namespace, a Secret's name, and the keys that were asked of it.
-type Lookup = (String, String, &'static [&'static str]);
+/// A run's UID, a Secret's name, and the keys that were asked of it. A new run may have been started because the
+/// Secret was mended, so it never gets what an earlier one read.
+type Lookup = (Option<String>, String, &'static [&'static str]);
 
 #[derive(Default)]
 pub struct Keys {
@@ -39,11 +40,11 @@ impl Keys {
     pub async fn get(
         &self,
         client: &kube::Client,
-        namespace: &str,
+        run: &AgentRun,
         secret: &str,
         keys: &'static [&'static str],
     ) -> Result<Arc<Key>, Problem> {
-        let lookup = (namespace.to_owned(), secret.to_owned(), keys);
+        let (namespace, lookup) = (cluster::namespace_of(run), (run.metadata.uid.clone(), secret.to_owned(), keys));
         {
             let mut recent = self.recent.lock();
             recent.retain(|_, (read, _)| read.elapsed() < KEPT_FOR);

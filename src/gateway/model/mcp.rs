@@ -19,7 +19,6 @@ use super::{
 };
 use crate::{
     api::TOKEN_KEY,
-    cluster::namespace_of,
     gateway::state::{Caller, Gateway, Refusal},
 };
 
@@ -43,7 +42,7 @@ pub async fn serve(
     let mut request = gateway.http.request(method, url).headers(relay::outward(&headers)).body(body);
     let mut key = None;
     if let Some(secret) = &server.secret_ref {
-        let read = gateway.models.keys.get(&gateway.client, namespace_of(&*run), &secret.name, &[TOKEN_KEY]).await;
+        let read = gateway.models.keys.get(&gateway.client, &run, &secret.name, &[TOKEN_KEY]).await;
         request = request.bearer_auth(key.insert(read.map_err(|problem| failed(problem.message))?).expose());
     }
     let response = request.send().await.map_err(|error| failed(relay::cause(error)))?;

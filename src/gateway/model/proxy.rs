@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     api::{API_KEY, AgentRun, Fault, FaultKind, Project, TOKEN_KEY},
-    cluster::{api_beside, namespace_of},
+    cluster::api_beside,
     gateway::state::{Caller, Gateway, Refusal},
     protocol::FAULT_HEADER,
 };
@@ -97,7 +97,7 @@ pub async fn serve(
         Refusal(StatusCode::NOT_FOUND, format!("only inference and token counting of the {protocol} protocol pass"))
     })?;
     let secret = &agent.secret_ref.as_ref().ok_or_else(|| lacks(".secretRef"))?.name;
-    let key = gateway.models.keys.get(&gateway.client, namespace_of(&**project), secret, &[API_KEY, TOKEN_KEY]).await;
+    let key = gateway.models.keys.get(&gateway.client, &run, secret, &[API_KEY, TOKEN_KEY]).await;
     let key = key.map_err(|problem| {
         let is_passing = problem.reason == "SecretUnreadable";
         Fault::new(if is_passing { FaultKind::ModelUnavailable } else { FaultKind::ModelKeyRefused }, problem.message)
