@@ -86,5 +86,5 @@ fn description(skill: &[u8]) -> String {
         |_| lines.iter().find_map(|line| line.strip_prefix("description:")).unwrap_or_default().into(),
         |matter| matter.description,
     );
-    description.split_whitespace().collect::<Vec<_>>().join(" ")
+    crate::api::text::single_spaced(&description)
 }

@@ -30,7 +30,7 @@ fn tidy(value: &mut Value) {
                 _ => {}
             }
             if let Some(Value::String(text)) = fields.get_mut("description") {
-                *text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+                *text = super::text::single_spaced(text);
             }
             // A stage's kind has a CEL rule that says the same in plainer words.
             if fields.contains_key("x-kubernetes-validations") {

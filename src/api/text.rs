@@ -1,8 +1,13 @@
-//! Cutting text to a size without splitting a character.
+//! Fitting text to a line or a size, without splitting a character.
 
 use std::borrow::Cow;
 
 const MARK: &str = "…";
+
+/// The words of `text`, with one space between them.
+pub fn single_spaced(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
 
 /// The start of `text`, at most `max` bytes with the mark that shows the cut.
 pub fn cut(text: &str, max: usize) -> Cow<'_, str> {

@@ -2,6 +2,7 @@
 
 mod cache;
 pub mod health;
+mod runs;
 
 use std::fmt::Debug;
 

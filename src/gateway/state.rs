@@ -19,7 +19,6 @@ pub struct Gateway {
     pub client: kube::Client,
     pub projects: Arc<Cache<Project>>,
     pub tickets: Arc<Cache<Ticket>>,
-    /// Indexed by `<namespace>/<ticket>`.
     pub runs: Arc<Cache<AgentRun>>,
     /// For services outside the cluster. It follows no redirect and has no overall timeout.
     pub http: reqwest::Client,
@@ -56,7 +55,7 @@ impl Gateway {
             client,
             projects: Cache::new(|_| Vec::new()),
             tickets: Cache::new(ticket_keys),
-            runs: Cache::new(|run: &AgentRun| vec![format!("{}/{}", namespace_of(run), run.spec.ticket)]),
+            runs: Cache::by_ticket(),
             mirrors: Mirrors::new(data.join("mirrors")),
             models: Models::default(),
             store: Store::in_folder(&data.join("artifacts"))?,
@@ -109,7 +108,7 @@ impl Gateway {
     }
 
     pub fn runs_of(&self, ticket: &Ticket) -> Vec<Arc<AgentRun>> {
-        self.runs.indexed(&format!("{}/{}", namespace_of(ticket), ticket.name_any()))
+        self.runs.of_ticket(namespace_of(ticket), &ticket.name_any())
     }
 }
 

@@ -26,7 +26,7 @@ use tokio::sync::Semaphore;
 use self::{outside::Outside, places::Places, workers::Workers};
 use crate::{
     api::{AgentRun, Project, Settings, Ticket, names, settings::Keys},
-    cluster::{Cache, Kind, has_code, health, namespace_of},
+    cluster::{Cache, Kind, has_code, health},
 };
 
 const MANAGER: &str = "ticketpod";
@@ -60,7 +60,7 @@ pub async fn run(config: &Path) -> anyhow::Result<()> {
         recorder: events::recorder(client.clone(), &identity),
         projects: Cache::new(|_| Vec::new()),
         tickets: Cache::new(wakeups::ticket_index),
-        runs: Cache::new(|run| vec![format!("{}/{}", namespace_of(run), run.spec.ticket)]),
+        runs: Cache::by_ticket(),
         pods: Cache::new(|_| Vec::new()),
         places: Places::default(),
         reconciling: Semaphore::new(CONCURRENCY),

@@ -19,7 +19,7 @@ use crate::{
 
 impl Operator {
     pub(super) fn runs_of(&self, ticket: &Ticket) -> Vec<Arc<AgentRun>> {
-        let mut runs = self.runs.indexed(&format!("{}/{}", namespace_of(ticket), ticket.name_any()));
+        let mut runs = self.runs.of_ticket(namespace_of(ticket), &ticket.name_any());
         runs.retain(|run| !is_foreign(&**run, ticket));
         runs
     }
@@ -72,9 +72,7 @@ impl Operator {
     /// Tells whoever wrote a run for a Ticket that does not exist why it does not start.
     pub(super) async fn explain_missing_ticket(&self, (namespace, ticket): &Key) -> kube::Result<()> {
         let message = format!("Ticket {ticket} does not exist in this namespace. The run waits for it.");
-        for run in
-            self.runs.indexed(&format!("{namespace}/{ticket}")).iter().filter(|run| run.owner_references().is_empty())
-        {
+        for run in self.runs.of_ticket(namespace, ticket).iter().filter(|run| run.owner_references().is_empty()) {
             self.change_unended(run, |status| status.message = Some(message.clone())).await?;
         }
         Ok(())

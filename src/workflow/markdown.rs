@@ -39,7 +39,7 @@ pub fn criteria(description: &str) -> Vec<String> {
             Event::End(TagEnd::Item) => {
                 depth -= 1;
                 if depth == 0 {
-                    let item = std::mem::take(&mut words).split_whitespace().collect::<Vec<_>>().join(" ");
+                    let item = crate::api::text::single_spaced(&std::mem::take(&mut words));
                     criteria.extend((section.is_some() && !item.is_empty()).then_some(item));
                 }
             }

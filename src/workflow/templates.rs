@@ -87,7 +87,7 @@ impl Variables {
     /// One line, short enough for every code host with a draft's prefix before it.
     pub fn pull_title(&self, settings: &PullRequestSettings) -> Result<String, String> {
         let title = self.render("title", settings.title.as_deref().unwrap_or("{{ title }}"))?;
-        Ok(cut(&title.split_whitespace().collect::<Vec<_>>().join(" "), 240).into())
+        Ok(cut(&crate::api::text::single_spaced(&title), 240).into())
     }
 
     pub fn pull_body(&self, settings: &PullRequestSettings) -> Result<String, String> {

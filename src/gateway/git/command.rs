@@ -118,7 +118,7 @@ pub fn words(output: &Output) -> String {
 }
 
 pub fn one_line(text: &str) -> String {
-    text::cut(&text.split_whitespace().collect::<Vec<_>>().join(" "), 1500).into_owned()
+    text::cut(&text::single_spaced(text), 1500).into_owned()
 }
 
 /// The entries of output that `-z` asked for.

@@ -22,7 +22,7 @@ impl Engine<'_> {
         let spec = &self.input.ticket.spec;
         let mut brief = match &spec.title {
             Some(title) => Brief {
-                title: title.split_whitespace().collect::<Vec<_>>().join(" "),
+                title: crate::api::text::single_spaced(title),
                 description: markdown::visible(spec.description.as_deref().unwrap_or_default()),
                 ..Brief::default()
             },

@@ -54,7 +54,7 @@ pub fn defuse(text: &str) -> String {
 
 /// One line of plain text, for a table's cell or a list's item.
 pub fn line(text: &str, max: usize) -> String {
-    let text = clean(text).split_whitespace().collect::<Vec<_>>().join(" ");
+    let text = crate::api::text::single_spaced(&clean(text));
     let mut safe = String::new();
     for c in defuse(&cut(&text, max)).chars() {
         match c {

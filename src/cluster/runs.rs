@@ -1,0 +1,20 @@
+//! AgentRuns by the Ticket that they name.
+
+use std::sync::Arc;
+
+use super::{Cache, namespace_of};
+use crate::api::AgentRun;
+
+fn key(namespace: &str, ticket: &str) -> String {
+    format!("{namespace}/{ticket}")
+}
+
+impl Cache<AgentRun> {
+    pub fn by_ticket() -> Arc<Self> {
+        Self::new(|run| vec![key(namespace_of(run), &run.spec.ticket)])
+    }
+
+    pub fn of_ticket(&self, namespace: &str, ticket: &str) -> Vec<Arc<AgentRun>> {
+        self.indexed(&key(namespace, ticket))
+    }
+}
